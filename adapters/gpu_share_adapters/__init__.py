@@ -1,0 +1,1 @@
+"""One thin adapter per framework, and the guard. Private: programs use `gpu_share`."""

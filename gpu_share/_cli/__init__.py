@@ -1,0 +1,34 @@
+"""The `gpu-share` command. Each subcommand is the `command` of the module of its name, loaded when used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from gpu_share._errors import GpuShareError, SettingsError
+
+_COMMANDS = ("show", "check", "run", "devices", "status", "batch", "compose", "profile")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpuShareError as error:
+            click.echo(f"gpu-share: {error}", err=True)
+            ctx.exit(2 if isinstance(error, SettingsError) else 1)
+
+
+@click.group("gpu-share", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpu-share")
+def main() -> None:
+    """Share GPUs between programs, with memory caps that hold as nvidia-smi shows them."""

@@ -1,0 +1,68 @@
+"""Which program this is and where it started. On the start-up path: imports only what Python already has."""
+
+import os
+import sys
+
+PREFIX = "GPU_SHARE_"
+# What we pass to child processes. The underscore keeps these apart from the operator's settings.
+PROGRAMS = "_GPU_SHARE_PROGRAMS"
+FOLDER = "_GPU_SHARE_FOLDER"
+INHERITED = "_GPU_SHARE_INHERITED"
+
+_PYTHON_OPTIONS_WITH_VALUE = "WX"
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # the folder was deleted under us
+        return os.sep
+
+
+STARTING_FOLDER = os.environ.get(FOLDER) or _current_folder()
+
+
+def override_key(name: str) -> str:
+    """Spell a program or service name as in a per-program override: `ocrd-kraken` is `OCRD_KRAKEN`."""
+    return "".join(c if c.isascii() and c.isalnum() else "_" for c in name).upper()
+
+
+def program_name(command: "list[str]") -> str:
+    """The executable's name; for a Python interpreter its script or `-m` module, or "" if it has neither."""
+    name = os.path.basename(command[0]) if command else ""
+    if name.lower().removesuffix(".exe").rstrip("0123456789.t") in ("python", "pypy"):
+        return _python_target(command[1:])
+    return name.removesuffix(".py")
+
+
+def _python_target(arguments: "list[str]") -> str:
+    rest = iter(arguments)
+    for argument in rest:
+        if argument == "-":
+            break
+        if not argument.startswith("-"):
+            return os.path.basename(argument.rstrip(os.sep)).removesuffix(".py")
+        if argument == "--check-hash-based-pycs":
+            next(rest, "")
+        if argument.startswith("--"):
+            continue
+        for position, letter in enumerate(argument[1:], start=2):
+            if letter == "c":
+                return ""
+            if letter == "m" or letter in _PYTHON_OPTIONS_WITH_VALUE:
+                value = argument[position:] or next(rest, "")
+                if letter == "m":
+                    return value
+                break
+    return ""
+
+
+def own_name() -> str:
+    """This program's name, as `program_name` gives it."""
+    return _python_target(sys.orig_argv[1:])
+
+
+def lineage(name: str, ancestors: str) -> "list[str]":
+    """Override keys that apply to a program: its own, then those of the programs that started it."""
+    keys = [override_key(name), *ancestors.split(",")]
+    return list(dict.fromkeys(key for key in keys if key))
