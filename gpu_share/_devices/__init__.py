@@ -1,0 +1,66 @@
+"""The machine's GPUs. Nothing here starts CUDA, and nothing raises when a driver is missing or denies a query.
+
+The list of cards is read once per process; memory is read at each call.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from gpu_share._devices import amd, nvidia, nvml, visibility
+from gpu_share._devices.card import AMD, NVIDIA, Card, Memory
+
+__all__ = [
+    "AMD",
+    "NVIDIA",
+    "Card",
+    "Memory",
+    "everything",
+    "failure",
+    "memory",
+    "order_is_certain",
+    "process_memory",
+    "variables",
+    "visible",
+]
+
+failure = nvml.failure
+
+# Before this driver, a process sees one MIG instance however many it is given.
+_SEVERAL_INSTANCES = 570
+
+
+def everything() -> list[Card]:
+    """Every card and MIG instance, hidden and unusable ones too."""
+    return [*nvidia.cards(), *amd.cards()]
+
+
+def visible(environ: Mapping[str, str] = os.environ, vendor: str | None = None) -> list[Card]:
+    """The cards that a program sees under `environ`, as its driver numbers them; NVIDIA's come first."""
+    cuda = visibility.cuda_selection(nvidia.cards(), environ) if vendor != AMD else []
+    if instances := [card for card in cuda if card.parent]:
+        cuda = instances if nvidia.driver_release() >= _SEVERAL_INSTANCES else instances[:1]
+    return cuda + (visibility.rocm_selection(amd.cards(), environ) if vendor != NVIDIA else [])
+
+
+def order_is_certain(environ: Mapping[str, str] = os.environ) -> bool:
+    """False when indices follow CUDA's own guess at which of several models is the fastest."""
+    text = environ.get(visibility.CUDA, "0").strip()
+    if environ.get(visibility.ORDER) == "PCI_BUS_ID" or not text or text.startswith(("GPU-", "MIG-", "-")):
+        return True
+    cards = visibility.cuda_order(nvidia.cards(), environ)
+    return len({(card.name, card.capability, card.resident_threads) for card in cards}) <= 1
+
+
+def variables(cards: Sequence[Card]) -> dict[str, str]:
+    """The visibility variables under which a job sees only `cards`, which are of one vendor."""
+    return visibility.variables(cards, everything()) if cards else {}
+
+
+def memory(card: Card) -> Memory | None:
+    """The card's memory now, or None if that is unknown."""
+    return amd.memory(card) if card.vendor == AMD else nvidia.memory(card)
+
+
+def process_memory(card: Card) -> dict[int, int] | None:
+    """Bytes by process ID, or None if unknown. In a container the IDs may be the host's."""
+    return amd.process_memory(card) if card.vendor == AMD else nvidia.process_memory(card)
