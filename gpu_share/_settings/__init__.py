@@ -1,0 +1,27 @@
+"""The settings: read from flags, the environment, `.env` and the program's arguments, in that order of rank."""
+
+from gpu_share._settings.layers import Given
+from gpu_share._settings.model import (
+    Settings,
+    as_variables,
+    describe,
+    for_children,
+    given,
+    load,
+    overridden_programs,
+    source,
+    variable,
+)
+
+__all__ = [
+    "Given",
+    "Settings",
+    "as_variables",
+    "describe",
+    "for_children",
+    "given",
+    "load",
+    "overridden_programs",
+    "source",
+    "variable",
+]

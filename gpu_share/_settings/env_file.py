@@ -1,0 +1,73 @@
+"""Our keys in a `.env` file. Other programs' keys are skipped, and their values are never shown."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+
+from dotenv.parser import Binding, parse_stream
+from dotenv.variables import parse_variables
+
+from gpu_share._errors import SettingsError
+from gpu_share._process import PREFIX
+from gpu_share._sizes import LONGEST_TEXT, MIB
+from gpu_share._text import read_text
+
+LARGEST_FILE = MIB
+
+# A line that is meant to set one of ours, whatever stands before the key: `set`, `- `, `$env:`, a quote.
+_OURS = re.compile(r"^[^#=\n]{0,40}?(?<![A-Z0-9_])(GPU[_-]SHARE[_-]\w*)", re.IGNORECASE | re.MULTILINE)
+# What editors and web pages leave in a line without showing it.
+_INVISIBLE = {0xFEFF: None, 0x200B: None, 0x00A0: " ", 0x202F: " "}
+
+
+def read(path: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Yield (key, value, source) for each of our keys in the file, in order."""
+    return parse(read_text(path, limit=LARGEST_FILE, what="the settings file"), path, environ)
+
+
+def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Like `read`, for a file's text. `${NAME}` stands for a variable or an earlier key, as in Compose."""
+    text = text.translate(_INVISIBLE)
+    if not _OURS.search(text):
+        return
+    earlier: dict[str, str | None] = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.key and binding.value is not None and binding.key.upper().startswith(PREFIX):
+            where = f"{name}, line {_line(binding, binding.original.string.index(binding.key))}"
+            if "\n" in binding.value:
+                raise SettingsError(
+                    f"{where}: the quote after {binding.key}= is not closed on its line; close it"
+                )
+            yield binding.key.upper(), _expand(binding, where, {**earlier, **environ}), where
+        else:
+            _refuse_if_ours(binding, name)
+        if binding.key:
+            earlier[binding.key] = binding.value
+
+
+def _expand(binding: Binding, where: str, variables: Mapping[str, str | None]) -> str:
+    value = binding.value or ""
+    if "${" not in value or len(value) > LONGEST_TEXT:
+        return value
+    expanded = "".join(atom.resolve(variables) for atom in parse_variables(value))
+    if not expanded.strip() and ":-" not in value:
+        raise SettingsError(
+            f"{where}: {binding.key}={value} names a variable that is not set; set it, or write a default "
+            "as in ${NAME:-2GiB}"
+        )
+    return expanded
+
+
+def _refuse_if_ours(binding: Binding, name: str) -> None:
+    """Refuse a line of ours that the parser dropped, or swallowed into another key's unclosed quote."""
+    if match := _OURS.search(binding.original.string):
+        key = match[1].upper().replace("-", "_")
+        swallowed = binding.value and match[1] in binding.value
+        cure = (
+            f"close the quote of {binding.key} above it" if swallowed else f"write {key}=value, quotes closed"
+        )
+        raise SettingsError(f"{name}, line {_line(binding, match.start(1))}: cannot read {match[1]}; {cure}")
+
+
+def _line(binding: Binding, offset: int) -> int:
+    return binding.original.line + binding.original.string.count("\n", 0, offset)

@@ -1,0 +1,163 @@
+"""Where values come from, and which of them wins. Everything here is still text."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpu_share import _process
+from gpu_share._errors import SettingsError
+from gpu_share._process import PREFIX
+from gpu_share._settings import env_file
+
+_CAPS = ("memory_limit", "memory_fraction")
+_QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:#.*)?""", re.DOTALL)
+
+
+class Given(NamedTuple):
+    """A value as it was written, and where."""
+
+    text: str
+    source: str
+
+
+# Keys are `field`, or `field__PROGRAM` for an override.
+Layer = dict[str, Given]
+
+
+@dataclass(frozen=True)
+class Layers:
+    """All that was given, from the highest rank to the lowest."""
+
+    flags: Layer
+    environment: Layer
+    file: Layer
+    arguments: Layer
+    programs: list[str]
+    file_named: str | None  # what ENV_FILE said when `file` was read
+    file_path: str | None
+
+    def winners(self, fields: Iterable[str]) -> dict[str, Given]:
+        """The value in force for each field that has one."""
+        operator = _first_of(fields, (self.flags, self.environment, self.file), self.programs)
+        defaults = dict(self.arguments)
+        if any(cap in operator for cap in _CAPS):
+            # The operator outranks the program, whichever of the two spellings each chose.
+            defaults = {key: value for key, value in defaults.items() if key not in _CAPS}
+        return defaults | operator
+
+    def overrides(self) -> Layer:
+        """Every per-program override, whichever program it is for."""
+        return {key: value for key, value in (self.file | self.environment).items() if "__" in key}
+
+    def bequest(self) -> dict[str, str]:
+        """Variables that give a child these same layers, wherever it starts and whatever becomes of the file."""
+        kept = {
+            "flags": self.flags,
+            "file": self.file,
+            "arguments": self.arguments,
+            "file_named": self.file_named,
+            "file_path": self.file_path,
+        }
+        return {_process.INHERITED: json.dumps(kept), _process.PROGRAMS: ",".join(self.programs)}
+
+
+def gather(
+    fields: Collection[str], program: str, flags: Layer, arguments: Layer, environ: Mapping[str, str]
+) -> Layers:
+    """Read the environment and the file, on top of what a parent process passed on."""
+    parent = _inherited(environ)
+    programs = _process.lineage(program, environ.get(_process.PROGRAMS, ""))
+    environment = _layer(
+        fields,
+        (
+            (key.upper(), _unwrap(value), "the environment")
+            for key, value in environ.items()
+            if key.upper().startswith(PREFIX)
+        ),
+    )
+    new_flags = {key: value for key, value in flags.items() if value.text.strip()}
+    flags = (parent.flags if parent else {}) | new_flags
+    arguments = (parent.arguments if parent else {}) | arguments
+    named = _first_of(["env_file"], (flags, environment, arguments), programs).get("env_file")
+    file_named = named.text if named else None
+    # A parent that had no file does not keep its child from reading its own.
+    if parent and parent.file_path and parent.file_named == file_named and "env_file" not in new_flags:
+        return Layers(flags, environment, parent.file, arguments, programs, file_named, parent.file_path)
+    path = _find_file(named, environ)
+    file = _layer(fields, env_file.read(path, environ)) if path else {}
+    if "env_file" in file:
+        raise SettingsError(
+            f"{PREFIX}ENV_FILE in {file['env_file'].source} has no effect inside a settings file; "
+            "set it in the environment"
+        )
+    return Layers(flags, environment, file, arguments, programs, file_named, path)
+
+
+def check_name(fields: Collection[str], field: str, shown: str, source: str, prefix: str = "") -> None:
+    """Refuse a misspelt setting, which would otherwise lose its cap silently."""
+    if field not in fields:
+        nearest = difflib.get_close_matches(field[:64], fields, n=1, cutoff=0)[0]
+        cure = prefix + nearest.upper() if prefix else nearest
+        raise SettingsError(f"{shown[:80]} in {source} is not a setting; did you mean {cure}?")
+
+
+def _first_of(fields: Iterable[str], layers: Iterable[Layer], programs: list[str]) -> dict[str, Given]:
+    suffixes = [*(f"__{program}" for program in programs), ""]
+    ranked = [(layer, suffix) for layer in layers for suffix in suffixes]
+    found = ((f, next((layer[f + s] for layer, s in ranked if f + s in layer), None)) for f in fields)
+    return {field: value for field, value in found if value}
+
+
+def _layer(fields: Collection[str], entries: Iterable[tuple[str, str, str]]) -> Layer:
+    layer: Layer = {}
+    for name, text, source in entries:
+        field, _, program = name.removeprefix(PREFIX).partition("__")
+        check_name(fields, field.lower(), name, source, PREFIX)
+        key = field.lower() + (f"__{_process.override_key(program)}" if program else "")
+        if text.strip():
+            layer[key] = Given(text.strip(), f"{source}, as {name}" if program else source)
+        else:
+            layer.pop(key, None)
+    return layer
+
+
+def _unwrap(value: str) -> str:
+    """Take off the quotes and comment that `docker --env-file` leaves in a variable."""
+    value = value.strip()
+    if quoted := _QUOTED.fullmatch(value):
+        return quoted[2]
+    return "" if value.startswith("#") else re.split(r"\s#", value, maxsplit=1)[0]
+
+
+def _find_file(named: Given | None, environ: Mapping[str, str]) -> str | None:
+    folder = environ.get(_process.FOLDER) or _process.STARTING_FOLDER
+    if named is None:
+        path = os.path.join(folder, ".env")
+        return path if os.path.isfile(path) else None  # a folder named .env is a virtual environment
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(named.text)))
+    if not os.path.exists(path):
+        raise SettingsError(
+            f"{PREFIX}ENV_FILE={named.text} (from {named.source}): there is no file {path}; "
+            "create it, or correct the name"
+        )
+    return path
+
+
+def _inherited(environ: Mapping[str, str]) -> Layers | None:
+    if not (text := environ.get(_process.INHERITED)):
+        return None
+    try:
+        kept = json.loads(text)
+        flags, file, arguments = (
+            {key: Given(*value) for key, value in kept[name].items()}
+            for name in ("flags", "file", "arguments")
+        )
+        return Layers(flags, {}, file, arguments, [], kept["file_named"], kept["file_path"])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise SettingsError(
+            f"{_process.INHERITED} in the environment is damaged; it is set by gpu-share alone, so unset it"
+        ) from None

@@ -1,0 +1,190 @@
+"""The pydantic-settings model, and the ways to fill it and read it back."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainSerializer, PlainValidator, PrivateAttr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from gpu_share import _process
+from gpu_share._errors import OversubscriptionError, SettingsError
+from gpu_share._process import PREFIX
+from gpu_share._settings import values
+from gpu_share._settings.layers import Given, Layer, Layers, check_name, gather
+from gpu_share._sizes import Amount, Limit, parse_limit, parse_size, spell
+
+_SIZES = ("overhead", "host_memory_limit")
+_AS_TEXT = PlainSerializer(str, when_used="unless-none")
+
+
+def _read_by(reader: Callable[[str], object]) -> PlainValidator:
+    return PlainValidator(lambda text: reader(text))  # pydantic would pass its context to a second parameter
+
+
+_Boolean = Annotated[bool, _read_by(values.boolean)]
+_PerDevice = Annotated[Limit | None, _read_by(parse_limit), _AS_TEXT]
+_Path = Annotated[Path | None, _read_by(values.path), _AS_TEXT]
+
+
+class Settings(BaseSettings):
+    """The `GPU_SHARE_` settings of this program, read from the environment and `.env`.
+
+    Keyword arguments are the program's defaults: the operator's values outrank them.
+    Raises SettingsError for a value that cannot be used.
+    """
+
+    __module__ = "gpu_share"
+    model_config = SettingsConfigDict(env_prefix=PREFIX, frozen=True, validate_default=False)
+
+    memory_limit: _PerDevice = None
+    memory_fraction: Annotated[float | None, _read_by(values.fraction)] = None
+    job_limit: _PerDevice = None
+    allow_growth: _Boolean = True
+    unified_memory: _Boolean = False
+    overhead: Annotated[int | None, _read_by(values.overhead)] = None
+    pool_retain: Annotated[Amount | None, _read_by(values.retention), _AS_TEXT] = None
+    host_memory_limit: Annotated[int | None, _read_by(parse_size)] = None
+    guard: Annotated[Literal["auto", "on", "off"], _read_by(values.guard)] = "auto"
+    strict: _Boolean = False
+    require_gpu: _Boolean = False
+    reserve: _Boolean = False
+    state_dir: _Path = None
+    env_file: _Path = None
+    log_level: Annotated[str, _read_by(values.log_level)] = "info"
+
+    _layers: Layers = PrivateAttr()
+    _given: dict[str, Given] = PrivateAttr()
+
+    def __init__(self, _layers: Layers | None = None, /, **defaults: object) -> None:
+        layers = _layers or gather(_fields(), _process.own_name(), {}, _arguments(defaults), os.environ)
+        winners = layers.winners(_fields())
+        texts: dict[str, Any] = {field: value.text for field, value in winners.items()}
+        if layers.file_path:
+            texts["env_file"] = layers.file_path
+        try:
+            super().__init__(**texts)
+        except ValidationError as error:
+            faults = ((str(e["loc"][0]), e["msg"].removeprefix("Value error, ")) for e in error.errors())
+            raise SettingsError("\n".join(f"{_quote(f, winners[f])}: {why}" for f, why in faults)) from None
+        self._layers, self._given = layers, winners
+        _refuse_oversubscription(self)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The stock sources forget where a value came from, and drop misspelt or unreadable lines silently.
+        return (init_settings,)
+
+
+def load(
+    *,
+    program: str | None = None,
+    flags: Mapping[str, Given] | None = None,
+    arguments: Mapping[str, object] | None = None,
+    environ: Mapping[str, str] = os.environ,
+    env_file: str | os.PathLike[str] | None = None,
+) -> Settings:
+    """The settings of `program` (by default this one), under `flags` and over `arguments`."""
+    all_flags = dict(flags or {})
+    if env_file is not None:
+        all_flags["env_file"] = Given(os.path.abspath(env_file), "--env-file")
+    name = _process.own_name() if program is None else program
+    return Settings(gather(_fields(), name, all_flags, _arguments(arguments or {}), environ))
+
+
+def variable(field: str) -> str:
+    """The environment variable of a field."""
+    return PREFIX + field.upper()
+
+
+def given(settings: Settings, field: str) -> Given | None:
+    """How a field was written and where, or None if it has its default."""
+    return settings._given.get(field)
+
+
+def source(settings: Settings, field: str) -> str:
+    """Where a field's value came from."""
+    value = given(settings, field)
+    return value.source if value else "default"
+
+
+def describe(settings: Settings, field: str) -> str:
+    """A field for a message: `GPU_SHARE_MEMORY_LIMIT=2g (from .env, line 3)`."""
+    return _quote(field, given(settings, field) or Given(_spell(field, getattr(settings, field)), "default"))
+
+
+def as_variables(settings: Settings) -> dict[str, str]:
+    """The fields that are set, overrides resolved, as variables that give the same settings without the file."""
+    fields = (field for field in _fields() if field in settings._given and field != "env_file")
+    return {variable(field): _spell(field, getattr(settings, field)) or "auto" for field in fields}
+
+
+def for_children(settings: Settings) -> dict[str, str]:
+    """Variables that pass these settings on to a child, which still gets its own program's overrides."""
+    return settings._layers.bequest()
+
+
+def overridden_programs(settings: Settings) -> list[str]:
+    """The override keys of all programs that have settings of their own."""
+    return sorted({key.partition("__")[2] for key in settings._layers.overrides()})
+
+
+def _fields() -> list[str]:
+    return list(Settings.model_fields)
+
+
+def _arguments(arguments: Mapping[str, object]) -> Layer:
+    where = "the program's arguments"
+    for field in arguments:
+        check_name(_fields(), field, field, where)
+    texts = {field: _spell_argument(field, value) for field, value in arguments.items()}
+    return {field: Given(text, where) for field, text in texts.items() if text}
+
+
+def _spell_argument(field: str, value: object) -> str:
+    # In code a large int can only be bytes. A small one stays a bare number, which is refused as ambiguous.
+    is_size = field in (*_SIZES, "memory_limit", "job_limit", "pool_retain")
+    if isinstance(value, int) and is_size:
+        return spell(value) if value >= 1 << 20 else str(value)
+    if isinstance(value, Mapping):
+        return ",".join(f"{device}={_spell_argument(field, size)}" for device, size in value.items())
+    return _spell(field, value).strip()
+
+
+def _spell(field: str, value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and field in _SIZES:
+        return spell(value)
+    return "" if value is None else str(value)
+
+
+def _quote(field: str, value: Given) -> str:
+    text = value.text if len(value.text) <= 80 else value.text[:77] + "..."
+    text = text if text.isprintable() else repr(text)
+    if value.source.startswith("--"):
+        return f"{value.source} {text}"
+    return f"{variable(field)}={text} (from {value.source})"
+
+
+def _refuse_oversubscription(settings: Settings) -> None:
+    """Refuse a ratio above 1. A size above the card is refused where the card is known."""
+    ratios = {"memory_fraction": [settings.memory_fraction]}
+    for field in ("memory_limit", "job_limit"):
+        limit: Limit | None = getattr(settings, field)
+        ratios[field] = [amount.ratio for _, amount in limit.entries] if limit else []
+    for field, given_ratios in ratios.items():
+        if any(ratio and ratio > 1 for ratio in given_ratios) and not settings.unified_memory:
+            raise OversubscriptionError(
+                f"{describe(settings, field)} is more than the whole card; write "
+                f"{'1' if field == 'memory_fraction' else '100%'} or less, or set "
+                f"{variable('unified_memory')}=true to let memory spill into host RAM"
+            )

@@ -1,0 +1,61 @@
+"""Readers for the values that are not sizes. Each raises ValueError with the fault and its cure."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from gpu_share import _process
+from gpu_share._sizes import Amount, parse_amount, parse_size
+
+_TRUE = ("true", "1", "yes", "on", "y", "t")
+_FALSE = ("false", "0", "no", "off", "n", "f")
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError("write true or false")
+    return text.lower() in _TRUE
+
+
+def one_of(*choices: str, **aliases: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        choice = aliases.get(text.lower(), text.lower())
+        if choice not in choices:
+            raise ValueError(f"write {', '.join(choices[:-1])} or {choices[-1]}")
+        return choice
+
+    return read
+
+
+guard = one_of("auto", "on", "off", **dict.fromkeys(_TRUE, "on"), **dict.fromkeys(_FALSE, "off"))
+log_level = one_of("debug", "info", "warning", "error", "critical", warn="warning")
+
+
+def fraction(text: str) -> float:
+    if re.fullmatch(r"(?:[0-9]{1,9}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:e-[0-9]{1,2})?", text) and float(text) > 0:
+        return float(text)
+    if re.fullmatch(r"[0-9]+,[0-9]{1,30}", text):
+        raise ValueError(f"the decimal sign is a point; write {text.replace(',', '.')}")
+    raise ValueError(
+        f"write a ratio above zero, such as 0.25; sizes and percents go in {_process.PREFIX}MEMORY_LIMIT"
+    )
+
+
+def overhead(text: str) -> int | None:
+    return None if text.lower() == "auto" else parse_size(text, zero=True)
+
+
+def retention(text: str) -> Amount:
+    if text.startswith("-"):
+        raise ValueError("it cannot be negative; write 0, a size such as 1GiB, or a percent of the cap")
+    amount = parse_amount(text, zero=True)
+    if amount.ratio is not None and amount.ratio > 1:
+        raise ValueError("a pool cannot keep more than the cap; write 100% or less")
+    return amount
+
+
+def path(text: str) -> Path:
+    if "\0" in text:
+        raise ValueError("it is not a path; write one without a NUL character")
+    return Path(os.path.abspath(os.path.join(_process.STARTING_FOLDER, os.path.expanduser(text))))
