@@ -1,0 +1,36 @@
+"""Runs a command on simulated cards: python tests/rig/__main__.py [--framework torch] -- COMMAND"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def main() -> int:
+    sys.path[0] = str(Path(__file__).absolute().parent.parent)
+    from rig.board import NVML_MODES
+    from rig.machine import FRAMEWORKS, Machine
+
+    parser = argparse.ArgumentParser(description="Run a command on simulated cards. Sizes are MiB.")
+    parser.add_argument("--framework", choices=FRAMEWORKS)
+    parser.add_argument("--cards", default="8192", help="sizes, separated by commas")
+    parser.add_argument("--context", type=int, default=300)
+    parser.add_argument("--module", type=int, default=0)
+    parser.add_argument("--nvml", choices=NVML_MODES, default="works")
+    parser.add_argument("command", nargs="+")
+    given = parser.parse_args()
+
+    cards = [int(size) for size in given.cards.split(",")]
+    with tempfile.TemporaryDirectory() as folder:
+        machine = Machine(folder, cards, context=given.context, module=given.module, nvml=given.nvml)
+        # Unlike a test, someone at a shell means the variables that they have set.
+        status = subprocess.call(given.command, env={**os.environ, **machine.env(given.framework)})
+        for card in range(len(cards)):
+            print(f"simulated card {card}: peak {machine.peak(card)} MiB", file=sys.stderr)
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

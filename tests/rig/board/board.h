@@ -1,0 +1,47 @@
+/* The board: one mapped file that describes the cards and says which process holds what on them.
+ * board.py mirrors these structures. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define MIB ((size_t)1 << 20)
+enum { MAX_CARDS = 32, MAX_TENANTS = 256 };
+enum { NVML_WORKS, NVML_MISSING, NVML_DENIED, NVML_FOREIGN, NVML_UNLISTED, NVML_UNSIZED };
+
+/* A physical card or a MIG instance. Physical cards come first, in PCI order. */
+typedef struct {
+  char uuid[48], name[64];
+  uint8_t uuid_bytes[16];
+  uint64_t total, reserved, others;
+  int32_t parent; /* the card that a MIG instance is cut from, else -1 */
+  int32_t capability, multiprocessors, oversubscribes, pools, integrated;
+} Card;
+
+typedef struct {
+  uint64_t held[MAX_CARDS];
+  int32_t contexts[MAX_CARDS];
+  int64_t taken;
+} Tenant;
+
+typedef struct {
+  int32_t card_count, nvml;
+  uint64_t context_cost, module_cost;
+  Card cards[MAX_CARDS];
+  Tenant tenants[MAX_TENANTS];
+} Board;
+
+#pragma GCC visibility push(hidden)
+/* The board of the machine named by SIMULATED_GPU, or NULL when there is none. */
+Board *board(void);
+/* Whether a tenant's process lives. Its pid is as the caller's namespace sees it, and 0 when out of sight. */
+int board_alive(int tenant, pid_t *pid);
+size_t board_used(int card);
+size_t board_free(int card);
+/* The card's MIG instance of that rank, or -1. */
+int board_instance(int card, int rank);
+/* Changes what this process holds on a card. Returns 0 when the card has no room. */
+int board_book(int card, int64_t bytes, int contexts);
+/* Appends to the event log and returns `result`. `card` may be -1. */
+int board_log(const char *call, int card, size_t bytes, int result);
+#pragma GCC visibility pop

@@ -1,0 +1,70 @@
+"""Compiles the simulated libraries, once for each state of their source."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+FLAGS = ("-O1", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic")
+
+DRIVER = "driver/libcuda.so.580.95.05"
+NVML = "driver/libnvidia-ml.so.1"
+RUNTIME_12 = "cuda12/libsimulated-cudart.so.12"
+RUNTIME_13 = "libsimulated-cudart.so.13"
+
+# Each library's source folders and own flags.
+LIBRARIES = {
+    DRIVER: (("board", "driver"), "-Wl,-soname,libcuda.so.1"),
+    NVML: (("board", "nvml"), "-Wl,-soname,libnvidia-ml.so.1"),
+    RUNTIME_12: (("runtime",), "-DRUNTIME_VERSION=12080"),
+    RUNTIME_13: (("runtime",), "-DRUNTIME_VERSION=13000"),
+}
+LINKS = {
+    DRIVER: ("libcuda.so.1", "libcuda.so"),
+    RUNTIME_12: (
+        "libcudart.so.12",
+        "libcublas.so.12",
+        "libcublasLt.so.12",
+        "libcufft.so.11",
+        "libcusolver.so.11",
+        "libcusparse.so.12",
+        "libcudnn.so.8",
+        "libcudnn.so.9",
+    ),
+}
+
+
+@functools.cache
+def libraries() -> Path:
+    """The folder of the built libraries."""
+    cache = Path(tempfile.gettempdir(), f"simulated-gpu-{os.getuid()}")
+    cache.mkdir(exist_ok=True)
+    folder = cache / _fingerprint()
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            unfinished = cache / "unfinished"
+            shutil.rmtree(unfinished, ignore_errors=True)
+            _build(unfinished)
+            unfinished.rename(folder)
+    return folder
+
+
+def _fingerprint() -> str:
+    sources = [Path(__file__), *sorted(HERE.glob("*/*.[ch]"))]
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+
+
+def _build(folder: Path) -> None:
+    for name, (parts, flag) in LIBRARIES.items():
+        target = folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        sources = [path for part in parts for path in sorted((HERE / part).glob("*.c"))]
+        subprocess.run(["cc", *FLAGS, flag, "-o", target, *sources, "-ldl"], check=True)
+        for link in LINKS.get(name, ()):
+            target.with_name(link).symlink_to(target.name)

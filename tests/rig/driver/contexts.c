@@ -1,0 +1,155 @@
+/* Contexts and modules: the memory that a process costs before it allocates anything. */
+#include "driver.h"
+
+enum { STACK_DEPTH = 32 };
+static Context primary[MAX_CARDS];
+static __thread Context *current, *stack[STACK_DEPTH];
+static __thread int depth;
+
+Context *sim_context(void) { return sim_started() && current && current->references ? current : NULL; }
+int sim_device(void) { return sim_context() ? current->device : -1; }
+int sim_check_context(void) { return !sim_started() ? NOT_INITIALIZED : sim_context() ? OK : INVALID_CONTEXT; }
+
+static int open_context(const char *call, Context *context, int device) {
+  size_t cost = board()->context_cost;
+  if (!board_book(sim_card(device), cost, 1)) return sim_log(call, device, cost, OUT_OF_MEMORY);
+  *context = (Context){.device = device, .references = 1, .flags = context->flags, .overhead = cost};
+  return sim_log(call, device, cost, OK);
+}
+
+static int close_context(const char *call, Context *context) {
+  if (!context->references) return OK;
+  sim_free_context_memory(context);
+  board_book(sim_card(context->device), -(int64_t)context->overhead, -1);
+  context->references = 0;
+  return sim_log(call, context->device, context->overhead, OK);
+}
+
+int cuDevicePrimaryCtxRetain(Context **out, int device) {
+  LOCKED;
+  if (sim_check_device(device)) return sim_check_device(device);
+  *out = &primary[device];
+  if (!primary[device].references) return open_context(__func__, *out, device);
+  primary[device].references++;
+  return OK;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+  LOCKED;
+  if (sim_check_device(device)) return sim_check_device(device);
+  if (!primary[device].references) return INVALID_CONTEXT;
+  if (primary[device].references == 1) return close_context(__func__, &primary[device]);
+  primary[device].references--;
+  return OK;
+}
+ALIAS(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2)
+
+int cuDevicePrimaryCtxReset_v2(int device) {
+  LOCKED;
+  return sim_check_device(device) ?: close_context(__func__, &primary[device]);
+}
+ALIAS(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2)
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  if (sim_check_device(device)) return sim_check_device(device);
+  *flags = primary[device].flags;
+  *active = primary[device].references > 0;
+  return OK;
+}
+
+int cuDevicePrimaryCtxSetFlags_v2(int device, unsigned flags) {
+  if (!sim_check_device(device)) primary[device].flags = flags;
+  return sim_check_device(device);
+}
+ALIAS(cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2)
+
+int cuCtxSetCurrent(Context *context) {
+  current = context;
+  return sim_started() ? OK : NOT_INITIALIZED;
+}
+
+int cuCtxGetCurrent(Context **out) {
+  *out = current;
+  return sim_started() ? OK : NOT_INITIALIZED;
+}
+
+int cuCtxPushCurrent_v2(Context *context) {
+  if (!context || depth == STACK_DEPTH) return INVALID_VALUE;
+  stack[depth++] = current;
+  return cuCtxSetCurrent(context);
+}
+
+int cuCtxPopCurrent_v2(Context **out) {
+  if (!current) return INVALID_CONTEXT;
+  if (out) *out = current;
+  current = depth ? stack[--depth] : NULL;
+  return OK;
+}
+
+/* The structure is never freed: other threads may still have it as their current context. */
+int cuCtxCreate_v2(Context **out, unsigned flags, int device) {
+  LOCKED;
+  if (sim_check_device(device)) return sim_check_device(device);
+  *out = calloc(1, sizeof(Context));
+  return open_context(__func__, *out, device) ?: cuCtxPushCurrent_v2(*out);
+}
+
+int cuCtxCreate_v3(Context **out, void *affinities, int count, unsigned flags, int device) {
+  return cuCtxCreate_v2(out, flags, device);
+}
+
+int cuCtxCreate_v4(Context **out, void *parameters, unsigned flags, int device) {
+  return cuCtxCreate_v2(out, flags, device);
+}
+
+int cuCtxDestroy_v2(Context *context) {
+  LOCKED;
+  if (!context || !context->references) return INVALID_CONTEXT;
+  if (current == context) cuCtxPopCurrent_v2(NULL);
+  return close_context(__func__, context);
+}
+
+int cuCtxGetDevice(int *device) {
+  if (sim_context()) *device = current->device;
+  return sim_check_context();
+}
+
+int cuCtxGetDevice_v2(int *device, Context *context) {
+  if (!context) return cuCtxGetDevice(device);
+  *device = context->device;
+  return OK;
+}
+
+int cuCtxSynchronize(void) {
+  if (sim_context()) sim_pools_synchronize();
+  return sim_check_context();
+}
+ALIAS(cuCtxSynchronize_v2, cuCtxSynchronize)
+
+int cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  if (least) *least = 0;
+  if (greatest) *greatest = -5;
+  return OK;
+}
+
+/* Each module stays on the card until its context ends, and passes through no allocation call. */
+int cuModuleLoadData(void **module, const void *image) {
+  LOCKED;
+  if (!sim_context()) return sim_check_context();
+  size_t cost = board()->module_cost;
+  if (!sim_book(current->device, cost)) return sim_log(__func__, current->device, cost, OUT_OF_MEMORY);
+  current->overhead += cost;
+  *module = current;
+  return sim_log(__func__, current->device, cost, OK);
+}
+ALIAS(cuModuleLoad, cuModuleLoadData)
+ALIAS(cuModuleLoadDataEx, cuModuleLoadData)
+ALIAS(cuModuleLoadFatBinary, cuModuleLoadData)
+ALIAS(cuLibraryLoadData, cuModuleLoadData)
+
+ANSWERS(cuModuleGetFunction, void *, primary)
+ANSWERS(cuFuncGetAttribute, int, 0)
+NOTHING(cuFuncSetAttribute)
+NOTHING(cuFuncSetCacheConfig)
+NOTHING(cuModuleUnload)
+NOTHING(cuLibraryUnload)

@@ -1,0 +1,65 @@
+/* NVML's memory figures, per card and per process, and the ways in which they go missing. */
+#include "nvml.h"
+
+/* Above the kernel's largest pid, so that a foreign one never names a local process. */
+enum { FOREIGN_PIDS = 5000000 };
+
+typedef struct { uint64_t total, free, used; } Memory;
+typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryV2;
+typedef struct { unsigned pid; uint64_t used; } ProcessV1;
+typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
+
+static int check_access(Card *card) { return board()->nvml == NVML_DENIED || in_mig_mode(card) ? NO_PERMISSION : OK; }
+static int check_memory(Card *card) { return card->integrated ? NOT_SUPPORTED : check_access(card); }
+
+/* The first version counts the driver's reserved memory as used. */
+int nvmlDeviceGetMemoryInfo(Card *card, Memory *out) {
+  size_t available = board_free(index_of(card));
+  if (!check_memory(card)) *out = (Memory){card->total, available, card->total - available};
+  return check_memory(card);
+}
+
+int nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *out) {
+  size_t available = board_free(index_of(card)), used = card->total - card->reserved - available;
+  if (!check_memory(card)) *out = (MemoryV2){out->version, card->total, card->reserved, available, used};
+  return check_memory(card);
+}
+
+static unsigned list_processes(int card, Process *out) {
+  unsigned count = 0;
+  int mode = board()->nvml;
+  for (int slot = 0; slot < MAX_TENANTS && mode != NVML_UNLISTED; slot++) {
+    const Tenant *tenant = &board()->tenants[slot];
+    pid_t pid;
+    if (!tenant->contexts[card] || !board_alive(slot, &pid)) continue;
+    if (mode == NVML_FOREIGN) pid = FOREIGN_PIDS + slot;
+    if (pid > 0) out[count++] = (Process){pid, mode == NVML_UNSIZED ? UINT64_MAX : tenant->held[card], ~0u, ~0u};
+  }
+  return count;
+}
+
+static int give_processes(Card *card, unsigned *count, char *out, size_t entry_size) {
+  if (check_access(card)) return check_access(card);
+  Process found[MAX_TENANTS];
+  unsigned room = out ? *count : 0;
+  *count = list_processes(index_of(card), found);
+  if (*count > room) return INSUFFICIENT_SIZE;
+  for (unsigned index = 0; index < *count; index++) memcpy(out + index * entry_size, &found[index], entry_size);
+  return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(Card *card, unsigned *count, char *out) {
+  return give_processes(card, count, out, sizeof(ProcessV1));
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, char *out) {
+  return board_log("nvmlProcesses", index_of(card), 0, give_processes(card, count, out, sizeof(Process)));
+}
+ALIAS(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3)
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Card *card, unsigned *count, Process *out) {
+  *count = 0;
+  return check_access(card);
+}
+ALIAS(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses_v3)
+ALIAS(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses_v3)
