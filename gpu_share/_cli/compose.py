@@ -1,0 +1,100 @@
+"""`gpu-share compose`."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import click
+
+from gpu_share import _devices, _settings
+from gpu_share._compose import container, fit, override, project
+from gpu_share._errors import SettingsError
+from gpu_share._sizes import parse_size
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_VENDORS = {"nvidia": _devices.NVIDIA, "amd": _devices.AMD}
+
+
+@click.command("compose", short_help="Write a Compose override from the settings.")
+@click.argument("names", nargs=-1, metavar="[SERVICE]...")
+@click.option("-f", "--file", "given", type=_FILE, multiple=True, help="A Compose file. [default: the usual]")
+@click.option("--env-file", type=_FILE, help="The settings. [default: .env beside the Compose file]")
+@click.option("--card", metavar="SIZE", help="Refuse caps that do not fit together on a GPU of this size.")
+@click.option("--vendor", type=click.Choice(list(_VENDORS)), help="[default: this machine's, else nvidia]")
+@click.option("-o", "--output", type=_FILE, help="Write this file instead of printing.")
+@click.option("--force", is_flag=True, help="Replace the output file if it exists.")
+def command(
+    names: tuple[str, ...],
+    given: tuple[Path, ...],
+    env_file: Path | None,
+    card: str | None,
+    vendor: str | None,
+    output: Path | None,
+    force: bool,
+) -> None:
+    """Write a Compose override that gives each SERVICE (by default, all) its caps, the GPU and the ledger.
+
+    \b
+        gpu-share compose --card 24GiB -o compose.override.yaml
+        docker compose up
+    """
+    files = list(given) or project.find(Path())
+    common = _settings.load(program="", env_file=env_file or _settings_beside(files))
+    values = project.variables(common.env_file, os.environ)
+    environ = {**os.environ, **_settings.for_children(common)}  # the file is read once, for it may be a pipe
+    services = {
+        service: _settings.load(program=service.name, environ=environ)
+        for service in project.services(files, names, values)
+    }
+    if card is not None:
+        fit.check(services, _card_size(card))
+    text = override.render(services, _VENDORS[vendor] if vendor else container.local_vendor())
+    for concern in override.concerns(services, common):
+        click.echo(f"gpu-share: warning: {concern}", err=True)
+    if output is None or str(output) == "-":
+        click.echo(text.encode(), nl=False)
+    else:
+        _refuse_input_as_output(output, [*files, *filter(None, [common.env_file])])
+        _write(output, text, force=force)
+
+
+def _settings_beside(files: list[Path]) -> Path | None:
+    """Compose's own choice of `.env`, unless the operator has named a file."""
+    if files and not os.environ.get(_settings.variable("env_file")) and (files[0].parent / ".env").is_file():
+        return files[0].parent / ".env"
+    return None
+
+
+def _card_size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise SettingsError(f"--card {text[:80]}: {error}") from None
+
+
+def _refuse_input_as_output(output: Path, inputs: list[Path]) -> None:
+    if os.path.exists(output) and any(os.path.exists(each) and output.samefile(each) for each in inputs):
+        raise SettingsError(f"--output {output} is also an input; write to compose.override.yaml instead")
+
+
+def _write(output: Path, text: str, *, force: bool) -> None:
+    try:
+        if force and output.is_file():
+            _replace(output.resolve(), text)
+        else:
+            with output.open("w" if force else "x", encoding="utf-8") as file:
+                file.write(text)
+    except FileExistsError:
+        raise SettingsError(f"--output {output} exists; add --force to replace it") from None
+    except OSError as error:
+        raise SettingsError(f"cannot write --output {output}: {error.strerror}; name another file") from None
+
+
+def _replace(target: Path, text: str) -> None:
+    """A full disk must not cost the old file."""
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        draft.write_text(text, encoding="utf-8")
+        shutil.copymode(target, draft)
+        draft.replace(target)

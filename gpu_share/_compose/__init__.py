@@ -1,0 +1,1 @@
+"""Settings turned into what containers need: a Compose override, or flags for one container."""

@@ -1,0 +1,50 @@
+"""What one container needs in order to run under given settings, whichever tool starts it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_share import _devices, _settings
+from gpu_share._errors import SettingsError
+from gpu_share._settings import Settings
+from gpu_share._sizes import MIB, spell
+
+# One name for every project and `docker run`, since they all share the machine's cards.
+LEDGER_VOLUME = "gpu-share-ledger"
+LEDGER_TARGET = "/var/lib/gpu-share"
+# A plain volume would belong to root. The ledger is locks, and needs no disk.
+LEDGER_OPTIONS = {"type": "tmpfs", "device": "tmpfs", "o": "mode=1777"}
+AMD_DEVICES = ("/dev/kfd", "/dev/dri")
+
+_LEAST_RAM = 6 * MIB  # Docker refuses less
+
+
+@dataclass(frozen=True)
+class Container:
+    """`ledger_folder` is the host's folder to mount at LEDGER_TARGET; None stands for LEDGER_VOLUME."""
+
+    variables: dict[str, str]
+    ram: str | None
+    ledger_folder: Path | None
+
+
+def plan(settings: Settings) -> Container:
+    """The container for one program's settings."""
+    variables = _settings.as_variables(settings) | {_settings.variable("state_dir"): LEDGER_TARGET}
+    return Container(variables, _ram(settings), settings.state_dir)
+
+
+def local_vendor() -> str:
+    """AMD on a machine that has only AMD's cards, else NVIDIA: the containers may be meant for another."""
+    only_amd = {card.vendor for card in _devices.everything()} == {_devices.AMD}
+    return _devices.AMD if only_amd else _devices.NVIDIA
+
+
+def _ram(settings: Settings) -> str | None:
+    """The limit as Docker spells sizes: `8g`, `512m`, `1000000001b`."""
+    size = settings.host_memory_limit
+    if size is not None and size < _LEAST_RAM:
+        raise SettingsError(
+            f"{_settings.describe(settings, 'host_memory_limit')} is less than a container can start in; "
+            f"write {spell(_LEAST_RAM)} or more"
+        )
+    return None if size is None else spell(size).lower().removesuffix("ib")

@@ -1,0 +1,66 @@
+"""Settings for a single container: an env file, or flags for `docker run` or `apptainer exec`."""
+
+import re
+import shlex
+from typing import Literal
+
+from gpu_share import _devices, _settings
+from gpu_share._compose import container
+from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
+from gpu_share._errors import SettingsError
+from gpu_share._settings import Settings
+
+Format = Literal["env", "docker", "apptainer"]
+
+
+def render(settings: Settings, format: Format) -> str:
+    """The settings in one of the formats, without a last newline. Flags are quoted for a POSIX shell."""
+    if format == "env":
+        return _env_file(settings)
+    flags = _docker if format == "docker" else _apptainer
+    return shlex.join(flags(settings, amd=container.local_vendor() == _devices.AMD))
+
+
+def _env_file(settings: Settings) -> str:
+    _refuse_in_state_dir(settings, "'\\$", "an env file")
+    variables = _settings.as_variables(settings)
+    return "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def _docker(settings: Settings, *, amd: bool) -> list[str]:
+    _refuse_in_state_dir(settings, ":", "docker --volume")
+    planned = container.plan(settings)
+    flags = [f"--device={device}" for device in AMD_DEVICES] if amd else ["--gpus=all"]
+    if planned.ram:
+        flags += [f"--memory={planned.ram}", f"--memory-swap={planned.ram}"]
+    if planned.ledger_folder:
+        flags.append(f"--volume={planned.ledger_folder}:{LEDGER_TARGET}")
+    else:
+        options = ",".join(f"volume-opt={name}={value}" for name, value in LEDGER_OPTIONS.items())
+        flags.append(f"--mount=type=volume,source={LEDGER_VOLUME},target={LEDGER_TARGET},{options}")
+    return flags + [f"--env={name}={value}" for name, value in planned.variables.items()]
+
+
+def _apptainer(settings: Settings, *, amd: bool) -> list[str]:
+    """No --memory, which fails where cgroups are not delegated: the variable starts our watcher instead."""
+    _refuse_in_state_dir(settings, ':,\\"', "apptainer --bind")
+    variables = _settings.as_variables(settings)
+    flags = ["--rocm" if amd else "--nv"]
+    if settings.state_dir:  # otherwise the container sees the host's own ledger, as it sees /tmp
+        flags.append(f"--bind={settings.state_dir}:{LEDGER_TARGET}")
+        variables[_settings.variable("state_dir")] = LEDGER_TARGET
+    return flags + [f"--env={_csv_field(f'{name}={value}')}" for name, value in variables.items()]
+
+
+def _csv_field(pair: str) -> str:
+    """Apptainer reads --env as a row of comma-separated pairs."""
+    return f'"{pair}"' if "," in pair else pair
+
+
+def _refuse_in_state_dir(settings: Settings, signs: str, reader: str) -> None:
+    """The ledger's folder is the one setting that is free text."""
+    if found := re.search(f"[\\x00-\\x1f{re.escape(signs)}]", str(settings.state_dir or "")):
+        raise SettingsError(
+            f"{_settings.describe(settings, 'state_dir')} has {found[0]!r} in its path, which {reader} "
+            "cannot carry; choose another folder"
+        )

@@ -1,0 +1,61 @@
+"""The Compose override for services and their settings."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gpu_share import _budget, _devices, _settings
+from gpu_share._compose import container, yaml_text
+from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
+from gpu_share._compose.project import Service
+from gpu_share._process import override_key
+from gpu_share._settings import Settings
+
+_HEADER = "# Written by `gpu-share compose`. Change the settings and run it again, rather than edit this.\n"
+
+
+def render(services: Mapping[Service, Settings], vendor: str) -> str:
+    """The override's text."""
+    entries = {service.name: _entry(service, settings, vendor) for service, settings in services.items()}
+    document: dict[str, Any] = {"services": entries}
+    if any(settings.state_dir is None for settings in services.values()):
+        document["volumes"] = {LEDGER_VOLUME: {"name": LEDGER_VOLUME, "driver_opts": LEDGER_OPTIONS}}
+    return _HEADER + yaml_text.dump(document)
+
+
+def concerns(services: Mapping[Service, Settings], common: Settings) -> Iterator[str]:
+    """What would leave a container with less of a limit than its operator may think."""
+    for service, settings in services.items():
+        if not _budget.limits(settings):
+            yield (
+                f"{service.name} gets the GPU without a cap; set {_settings.variable('memory_limit')}, "
+                "or name only the services that use the GPU"
+            )
+    keys = {override_key(service.name) for service in services}
+    if unused := [f"__{key}" for key in _settings.overridden_programs(common) if key not in keys]:
+        yield f"settings that end in {', '.join(unused)} are left out: no service in the override has that name"
+
+
+def _entry(service: Service, settings: Settings, vendor: str) -> dict[str, Any]:
+    planned = container.plan(settings)
+    entry: dict[str, Any] = {"environment": planned.variables}
+    resources: dict[str, Any] = {}
+    if planned.ram:
+        # memswap_limit counts RAM and swap together. Compose refuses a file whose two RAM keys differ.
+        entry |= {"mem_limit": planned.ram, "memswap_limit": planned.ram}
+        resources["limits"] = {"memory": planned.ram}
+    if vendor == _devices.AMD:
+        entry["devices"] = [f"{device}:{device}" for device in AMD_DEVICES]
+    elif not service.reserves_gpus:  # ours would be added to its own, and give it every GPU
+        resources["reservations"] = {
+            "devices": [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
+        }
+    if resources:
+        entry["deploy"] = {"resources": resources}
+    return entry | {"volumes": [_ledger_mount(planned)]}
+
+
+def _ledger_mount(planned: container.Container) -> dict[str, Any]:
+    if planned.ledger_folder is None:
+        return {"type": "volume", "source": LEDGER_VOLUME, "target": LEDGER_TARGET}
+    source = str(planned.ledger_folder)
+    return {"type": "bind", "source": source, "target": LEDGER_TARGET, "bind": {"create_host_path": True}}
