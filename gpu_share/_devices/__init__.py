@@ -1,4 +1,4 @@
-"""The machine's GPUs. Nothing here starts CUDA, and nothing raises when a driver is missing or denies a query.
+"""The machine's GPUs. Nothing here starts CUDA, or raises when a driver is missing or denies a query.
 
 The list of cards is read once per process; memory is read at each call.
 """
@@ -6,7 +6,7 @@ The list of cards is read once per process; memory is read at each call.
 import os
 from collections.abc import Mapping, Sequence
 
-from gpu_share._devices import amd, nvidia, nvml, visibility
+from gpu_share._devices import allotment, amd, nvidia, nvml, visibility
 from gpu_share._devices.card import AMD, NVIDIA, Card, Memory
 
 __all__ = [
@@ -14,11 +14,14 @@ __all__ = [
     "NVIDIA",
     "Card",
     "Memory",
+    "allowed",
     "everything",
     "failure",
     "memory",
+    "obstacles",
     "order_is_certain",
     "process_memory",
+    "selected",
     "variables",
     "visible",
 ]
@@ -40,6 +43,22 @@ def visible(environ: Mapping[str, str] = os.environ, vendor: str | None = None) 
     if instances := [card for card in cuda if card.parent]:
         cuda = instances if nvidia.driver_release() >= _SEVERAL_INSTANCES else instances[:1]
     return cuda + (visibility.rocm_selection(amd.cards(), environ) if vendor != NVIDIA else [])
+
+
+def selected(environ: Mapping[str, str] = os.environ) -> list[Card]:
+    """Like `visible`, with every MIG instance that `environ` selects: the list that a job is placed from."""
+    return allotment.selected(everything(), environ)
+
+
+def obstacles(environ: Mapping[str, str] = os.environ) -> dict[Card, str]:
+    """The cards that may not be given to a job, each with the reason."""
+    return allotment.obstacles(everything(), environ)
+
+
+def allowed(environ: Mapping[str, str] = os.environ) -> list[Card]:
+    """The cards that may be given to a job: usable, and within what Slurm, Ray or the container gave us."""
+    barred = obstacles(environ)
+    return [card for card in selected(environ) if card not in barred]
 
 
 def order_is_certain(environ: Mapping[str, str] = os.environ) -> bool:

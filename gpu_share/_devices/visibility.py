@@ -86,7 +86,7 @@ def variables(chosen: Sequence[Card], everything: Sequence[Card]) -> dict[str, s
         hidden = {ROCR: "", HIP: "-1"} if radeons else {}
         return {CUDA: ",".join(card.uuid for card in chosen), **hidden}
     names = (str(radeons.index(card)) if card.uuid.startswith(UNNAMED) else card.uuid for card in chosen)
-    # HIP counts within ROCr's result. Ray wants CUDA's variable to agree with it, unless that must hide cards.
+    # HIP counts within ROCr's result. CUDA's variable agrees with it, unless that must hide cards.
     indices = ",".join(map(str, range(len(chosen))))
     mixed = any(card.vendor == NVIDIA for card in everything)
     return {ROCR: ",".join(names), HIP: indices, CUDA: "" if mixed else indices}

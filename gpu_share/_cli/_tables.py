@@ -1,0 +1,35 @@
+"""Plain tables for `devices` and `status`."""
+
+from collections.abc import Sequence
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gpu_share._sizes import MIB
+
+_UNBOUNDED = 10_000
+
+
+def megabytes(size: int | None) -> str:
+    """A cell of MiB."""
+    return "unknown" if size is None else f"{round(size / MIB):,}"
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """A heading that ends in `>` is aligned right. Cells stay text, whatever another user put in them."""
+    built = Table(box=None, pad_edge=False)
+    for heading in headings:
+        built.add_column(
+            heading.rstrip(">"), justify="right" if heading.endswith(">") else "left", no_wrap=True
+        )
+    for row in rows:
+        built.add_row(
+            *(Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell)) for cell in row)
+        )
+    return built
+
+
+def show(content: RenderableType) -> None:
+    """Print without cutting cells to the terminal's width: half a UUID is of no use."""
+    Console(width=_UNBOUNDED).print(content)

@@ -1,0 +1,125 @@
+"""`gpu-share run`: place a command on a GPU, wait for room, and cap it."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+import sys
+
+import click
+
+from gpu_share import _budget, _devices, _launch, _ledger, _process, _settings
+from gpu_share._cli._card_filters import card_filters
+from gpu_share._devices.filters import Filter
+from gpu_share._devices.visibility import CUDA
+from gpu_share._log import log
+from gpu_share._settings import Given, Settings
+from gpu_share._sizes import mib
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_duration(text: str) -> float:
+    """Read `90`, `1.5s`, `10m`, `2h` or `1d` as seconds. Raises ValueError."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*([smhd]?)", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a duration; write one such as 90, 10m or 2h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--memory", metavar="SIZE", help="GPU memory for the whole job, per GPU: 4GiB or 25%.")
+@click.option("--host-memory", metavar="SIZE", help="RAM for the whole job.")
+@click.option("--gpus", type=click.IntRange(1, 1024), metavar="N", help="How many GPUs.  [default: 1]")
+@click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose them.  [default: spread]")
+@click.option("--timeout", type=parse_duration, metavar="TIME", help="Give up waiting after 90, 10m or 2h.")
+@click.option("--no-wait", is_flag=True, help="Fail at once if there is no room.")
+@click.option("--no-reserve", is_flag=True, help="Only cap the job: choose no GPU and wait for nothing.")
+@card_filters
+@click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
+@click.argument("argv", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(
+    argv: tuple[str, ...],
+    memory: str | None,
+    host_memory: str | None,
+    gpus: int | None,
+    policy: str | None,
+    timeout: float | None,
+    no_wait: bool,
+    no_reserve: bool,
+    only: Filter,
+    env_file: str | None,
+) -> None:
+    """Run COMMAND under a cap, on a GPU that has room for it.
+
+    The command may be in any language. It gets this terminal, stdin and signals; its exit status is ours.
+    """
+    placed = bool(gpus or policy or only != Filter())
+    if no_wait and timeout is not None:
+        raise click.UsageError("--no-wait and --timeout contradict each other; give one")
+    if no_reserve and (placed or no_wait or timeout is not None):
+        raise click.UsageError("--no-reserve chooses no GPU and never waits; drop it or the options that do")
+    settings = _load(argv, env_file, memory, host_memory)
+    if fault := _launch.find_fault(argv[0]):
+        log.error("%s", fault[1])
+        sys.exit(fault[0])
+    _die_of_signals()
+    # Inside a reservation, a job that asks for nothing of its own just shares it.
+    inside = _ledger.rejoin()
+    wanted = placed or memory or (not inside and (_budget.limits(settings) or settings.reserve))
+    reservation = None
+    if no_reserve or not wanted:
+        _check_caps(settings)
+    elif need := _ledger.request(
+        settings, gpus=gpus or 1, policy=policy or "spread", only=only, command=shlex.join(argv)
+    ):
+        ledger = _ledger.Ledger(settings.state_dir)
+        reservation = ledger.reserve(need, timeout=0 if no_wait else timeout, pid=os.getpid())
+    _launch.exit_like(_run(argv, settings, reservation))
+
+
+def _load(
+    argv: tuple[str, ...], env_file: str | None, memory: str | None, host_memory: str | None
+) -> Settings:
+    given = {"job_limit": ("--memory", memory), "host_memory_limit": ("--host-memory", host_memory)}
+    flags = {field: Given(text, flag) for field, (flag, text) in given.items() if text is not None}
+    for text, flag in flags.values():
+        if not text.strip():  # most likely an unset shell variable, which must not leave the job uncapped
+            raise click.UsageError(f"{flag} is empty; write a size such as 4GiB")
+    settings = _settings.load(program=_process.program_name(list(argv)), flags=flags, env_file=env_file)
+    log.setLevel(settings.log_level.upper())
+    return settings
+
+
+def _die_of_signals() -> None:
+    """While we wait, Ctrl-C ends us as it ends any program. A container's first process needs handlers."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if os.getpid() == 1:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def _check_caps(settings: Settings) -> None:
+    """What placement would have refused."""
+    if not (settings.require_gpu or _budget.limits(settings)):
+        return
+    cards = _devices.visible()
+    if not cards:
+        _ledger.go_without_gpu(settings)
+    for index, card in enumerate(cards):
+        _budget.cap(settings, index, card)
+
+
+def _run(argv: tuple[str, ...], settings: Settings, reservation: _ledger.Reservation | None) -> int:
+    with reservation or contextlib.nullcontext():
+        environment = _launch.job_environment(settings, reservation)
+        if reservation is None and settings.host_memory_limit is None:
+            _launch.replace_with(argv, environment)
+        if reservation:
+            if CUDA not in os.environ and list(reservation.cards) == _devices.everything():
+                environment.pop(CUDA, None)  # there is nothing to hide
+            for card in reservation.cards:
+                log.debug("reserved %s on %s (%s)", mib(reservation.sizes[card.uuid]), card.name, card.uuid)
+        return _launch.supervise(argv, environment, reservation, settings.host_memory_limit)

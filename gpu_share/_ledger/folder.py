@@ -1,0 +1,308 @@
+"""The ledger's files.
+
+A record counts while some process holds a shared `flock` on its file, so the kernel frees it however the
+job ends, and no process ID has to mean the same thing in two containers. An exclusive `flock` on the folder
+itself makes each reading and writing of records one step.
+"""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import re
+import signal
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpu_share._ledger import members, record
+from gpu_share._ledger.record import LedgerError, NewerFormatError, Record
+from gpu_share._log import log
+
+# Not under TMPDIR, which differs between users, nor in /dev/shm, which systemd empties at a logout.
+DEFAULT = "/tmp/gpu-share"
+NAME = re.compile(r"[0-9a-f]{16}\.job")
+MOST_FILES = 100_000
+
+_TURN = "round-robin.json"
+_CURE = "set GPU_SHARE_STATE_DIR to a writable folder on a local file system"
+_CURES = {
+    errno.ENOSPC: f"free some space there, or {_CURE}",
+    errno.EDQUOT: f"free some space there, or {_CURE}",
+    errno.EACCES: f"let every user write to it (chmod 1777), or {_CURE}",
+    errno.EMFILE: "raise the limit on open files (ulimit -n)",
+}
+# Never follow a link, and never hang on a named pipe.
+_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
+_LONG_LOCK_SECONDS = 10
+
+
+class BusyError(LedgerError):
+    """Another process kept the ledger locked for longer than we may wait."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A live record, and when its file was last written or touched."""
+
+    name: str
+    record: Record
+    touched_ns: int
+
+
+class Folder:
+    """One ledger. Methods that take `directory` need the descriptor that `locked` yields."""
+
+    def __init__(self, path: "str | os.PathLike[str] | None") -> None:
+        self.path = os.path.abspath(path or DEFAULT)
+        self._decoded: dict[bytes, Record] = {}
+        self._survivors: dict[str, int] = {}
+        self._said: set[str] = set()
+
+    @contextlib.contextmanager
+    def locked(self, patience: float | None = None) -> Iterator[int]:
+        """Make the folder if need be, and keep others out of it."""
+        try:
+            directory = self._open()
+            # Ctrl-Z in here would hold up every other job.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+            try:
+                self._lock(directory, patience)
+                yield directory
+            finally:
+                _unlock_and_close(directory)
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        except OSError as error:
+            cure = _CURES.get(error.errno or 0, _CURE)
+            raise LedgerError(f"the ledger {self.path} cannot be used: {error.strerror}; {cure}") from error
+
+    def _open(self) -> int:
+        if os.path.islink(self.path):
+            raise LedgerError(
+                f"the ledger {self.path} is a symbolic link, which is not followed; "
+                "set GPU_SHARE_STATE_DIR to the folder itself"
+            )
+        made = False
+        if not os.path.lexists(self.path):
+            with contextlib.suppress(FileExistsError):
+                os.makedirs(self.path)
+                made = True
+        directory = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        if made:
+            os.fchmod(directory, 0o1777)
+        return directory
+
+    def _lock(self, directory: int, patience: float | None) -> None:
+        start, pause = time.monotonic(), 0.0005
+        while not _try_lock(directory):
+            waited = time.monotonic() - start
+            advice = (
+                f"another process keeps the ledger {self.path} locked; if it is stopped, continue or end it"
+            )
+            if patience is not None and waited >= patience:
+                raise BusyError(advice)
+            if waited > _LONG_LOCK_SECONDS:
+                self._say(advice)
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.005 if waited < 0.1 else 0.05)
+
+    def entries(self, directory: int) -> list[Entry]:
+        """The live records in the order of their tickets. The files of ended jobs are removed."""
+        names = os.listdir(directory)
+        if len(names) > MOST_FILES:
+            raise LedgerError(
+                f"the ledger {self.path} holds over {MOST_FILES:,} files; give it its own folder"
+            )
+        if len(self._decoded) > 2 * len(names) + 64:
+            self._decoded.clear()
+        foreign = [n for n in names if not (NAME.fullmatch(n) or n in (_TURN, "lost+found") or n[0] == ".")]
+        if foreign:
+            more = f" and {len(foreign) - 1:,} more" if foreign[1:] else ""
+            self._say(f"ignoring {min(foreign)!r}{more} in the ledger {self.path}: not written by gpu-share")
+        found = (self._entry(directory, name) for name in names if NAME.fullmatch(name))
+        return sorted(filter(None, found), key=lambda entry: entry.record.ticket)
+
+    def _entry(self, directory: int, name: str) -> Entry | None:
+        descriptor = self._open_file(directory, name, os.O_RDONLY)
+        if descriptor is None:
+            return None
+        try:
+            status = os.fstat(descriptor)
+            data = os.read(descriptor, min(status.st_size, record.LARGEST + 1))
+            if self._lives(descriptor, name):
+                return Entry(name, self._decode(name, data), status.st_mtime_ns)
+            self._sweep(directory, name, data)
+            return None
+        finally:
+            _unlock_and_close(descriptor)
+
+    def _open_file(self, directory: int, name: str, flags: int) -> int | None:
+        """Open a plain file; None if it has gone or is anything else."""
+        try:
+            kind = os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode
+            if stat.S_ISREG(kind):
+                return os.open(name, flags | _SAFELY, dir_fd=directory)
+        except FileNotFoundError:
+            return None
+        except PermissionError:
+            problem = "may not be opened"
+        else:
+            problem = "is a symbolic link" if stat.S_ISLNK(kind) else "is not a plain file"
+        self._say(f"ignoring {self.path}/{name}, which {problem}; remove it")
+        return None
+
+    def _lives(self, descriptor: int, name: str) -> bool:
+        """Whether a process holds the file, or else was started inside the reservation and closed it."""
+        if not _try_lock(descriptor):
+            return True
+        if os.geteuid() not in (0, os.fstat(descriptor).st_uid):
+            return False
+        known = self._survivors.pop(name, 0)
+        survivor = known if known and name in members.carried(known) else next(members.carriers(name), 0)
+        if survivor:
+            self._survivors[name] = survivor
+        return bool(survivor)
+
+    def _decode(self, name: str, data: bytes) -> Record:
+        """What a live job holds must be known: to pass over it would overbook its card."""
+        try:
+            if data not in self._decoded:
+                self._decoded[data] = record.decode(data)
+            return self._decoded[data]
+        except NewerFormatError as error:
+            raise LedgerError(f"{self.path}/{name} cannot be read: {error}; upgrade gpu-share") from None
+        except ValueError as error:
+            raise LedgerError(
+                f"{self.path}/{name} belongs to a running job but is damaged: {error}; "
+                "wait for that job to end, or remove the file to forget its reservation"
+            ) from None
+
+    def _sweep(self, directory: int, name: str, data: bytes) -> None:
+        try:
+            if data and data not in self._decoded:
+                record.decode(data)
+        except NewerFormatError:
+            pass
+        except ValueError as error:
+            self._say(f"discarding {self.path}/{name}, which no job holds and is damaged: {error}")
+        # Another user's file may have to stay until that user comes back. It counts for nothing.
+        with contextlib.suppress(OSError):
+            os.unlink(name, dir_fd=directory)
+
+    def unchanged(self, entry: Entry) -> bool:
+        """Whether the job still lives and, if it waited, has written nothing since. Needs no lock."""
+        try:
+            descriptor = os.open(os.path.join(self.path, entry.name), os.O_RDONLY | _SAFELY)
+        except OSError:
+            return False
+        try:
+            if not self._lives(descriptor, entry.name):
+                return False
+            return entry.record.held or self._decoded.get(os.read(descriptor, record.LARGEST)) == entry.record
+        finally:
+            _unlock_and_close(descriptor)
+
+    def create(self, directory: int, first: Record) -> tuple[str, int]:
+        """Add a record. It lives while the returned descriptor, or a copy of it, is open."""
+        name = f"{os.urandom(8).hex()}.job"
+        descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFELY, 0o644, dir_fd=directory)
+        try:
+            descriptor = _out_of_the_way(descriptor)
+            os.fchmod(descriptor, 0o644)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            write(descriptor, record.encode(first))
+        except BaseException:
+            os.close(descriptor)
+            os.unlink(name, dir_fd=directory)
+            raise
+        return name, descriptor
+
+    def join(self, name: str) -> int | None:
+        """A further descriptor that keeps a record alive; None if the record has gone."""
+        try:
+            descriptor = _out_of_the_way(os.open(os.path.join(self.path, name), os.O_RDONLY | _SAFELY))
+        except OSError:
+            return None
+        # Whoever sweeps the file holds it exclusively until it is gone.
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if os.fstat(descriptor).st_nlink:
+            return descriptor
+        os.close(descriptor)
+        return None
+
+    def remove_if_free(self, name: str) -> None:
+        """Remove a record that no process holds. Needs no lock."""
+        path = os.path.join(self.path, name)
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY | _SAFELY)
+            try:
+                if _try_lock(descriptor):
+                    os.unlink(path)
+            finally:
+                _unlock_and_close(descriptor)
+
+    def last_turn(self, directory: int) -> str | None:
+        """The card that round-robin dealt last."""
+        descriptor = self._open_file(directory, _TURN, os.O_RDONLY)
+        if descriptor is None:
+            return None
+        with open(descriptor, "rb") as file:
+            data = file.read(record.LARGEST + 1)
+        try:
+            return str(record.versioned(data).get("card")) if data else None
+        except ValueError as error:
+            self._say(f"starting round-robin afresh, as {self.path}/{_TURN} cannot be read: {error}")
+            return None
+
+    def set_turn(self, directory: int, uuid: str) -> None:
+        """Remember the card that round-robin dealt."""
+        # With O_CREAT, fs.protected_regular would refuse a file that another user made.
+        with contextlib.suppress(FileExistsError):
+            made = os.open(_TURN, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=directory)
+            os.fchmod(made, 0o666)
+            os.close(made)
+        descriptor = self._open_file(directory, _TURN, os.O_WRONLY)
+        if descriptor is not None:
+            try:
+                if os.fstat(descriptor).st_nlink == 1:
+                    write(descriptor, json.dumps({"version": record.VERSION, "card": uuid}).encode())
+            finally:
+                os.close(descriptor)
+
+    def _say(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning("%s", message)
+
+
+def write(descriptor: int, data: bytes) -> None:
+    """Replace a file's content in one write, padded rather than truncated, so that a kill leaves it whole."""
+    size = os.fstat(descriptor).st_size
+    # Growing first means that a full disk leaves the old content, followed by spaces.
+    for block, offset in ((b" " * (len(data) - size), size), (data.ljust(size), 0)):
+        if block and os.pwrite(descriptor, block, offset) < len(block):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _out_of_the_way(descriptor: int) -> int:
+    """Renumber a descriptor that a job will inherit: shell scripts reuse those below 10."""
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
+    os.close(descriptor)
+    return moved
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _unlock_and_close(descriptor: int) -> None:
+    """Closing alone would leave the lock with a child that another thread forked meanwhile."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)

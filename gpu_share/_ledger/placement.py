@@ -1,0 +1,90 @@
+"""How much room a card has, and who gets it. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpu_share._ledger.record import Record
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What one job has reserved on a card, and how much it uses, if that is known."""
+
+    size: int
+    used: int | None
+
+
+@dataclass(frozen=True)
+class Space:
+    """A card, or the part of it that an enclosing reservation holds."""
+
+    total: int
+    #: Reservations, each counted at its use where that is larger.
+    booked: int = 0
+    outside: int = 0
+    jobs: int = 0
+    #: The cards of one job must be of one group.
+    group: str = ""
+
+    @property
+    def room(self) -> int:
+        """What a new job could be promised."""
+        return max(0, self.total - self.booked - self.outside)
+
+
+def account(total: int, used: int, holdings: Sequence[Holding], outside_before: int) -> Space:
+    """Divide a card's use between its reservations and the processes outside the ledger.
+
+    Where a job's use is unknown, the memory that nobody answers for may be that job's, up to its
+    reservation. Within those bounds, what was outside at the last admission is taken to be outside still.
+    """
+    unexplained = max(0, used - sum(holding.used or 0 for holding in holdings))
+    unseen = sum(holding.size for holding in holdings if holding.used is None)
+    outside = min(unexplained, max(unexplained - unseen, outside_before))
+    booked = sum(max(holding.size, holding.used or 0) for holding in holdings)
+    return Space(total, booked, outside, len(holdings))
+
+
+def choose(job: Record, spaces: Mapping[str, Space], last_turn: str | None = None) -> list[str]:
+    """The cards that the job's policy prefers among those with room; empty if there are too few."""
+    order = list(job.sizes)
+    if job.policy == "round-robin" and last_turn in order:
+        after = order.index(last_turn) + 1
+        order = order[after:] + order[:after]
+    fitting = [uuid for uuid in order if uuid in spaces and job.sizes[uuid] <= spaces[uuid].room]
+    if job.policy == "pack":
+        fitting.sort(key=lambda uuid: spaces[uuid].room)
+    elif job.policy != "round-robin":
+        # A job without a cap takes no room, so only counting such jobs can spread them.
+        fitting.sort(key=lambda u: (0 if job.sizes[u] else spaces[u].jobs, -spaces[u].room, spaces[u].jobs))
+    groups: dict[str, list[str]] = {}
+    for uuid in fitting:
+        group = groups.setdefault(spaces[uuid].group, [])
+        group.append(uuid)
+        if len(group) == job.gpus:
+            return group
+    return []
+
+
+def left_by(earlier: Sequence[Record], spaces: Mapping[str, Space]) -> dict[str, Space]:
+    """What remains for a job once those that came before it are served.
+
+    One that fits is about to wake and take its part. One that does not closes every card it could use,
+    or a stream of small jobs would starve it.
+    """
+    left = dict(spaces)
+    for job in earlier:
+        if not left:
+            break
+        chosen = choose(job, left)
+        for uuid in chosen:
+            left[uuid] = replace(left[uuid], booked=left[uuid].booked + job.sizes[uuid])
+        if not chosen:
+            left = {uuid: space for uuid, space in left.items() if uuid not in claims(job)}
+    return left
+
+
+def claims(job: Record) -> set[str]:
+    """The cards on which a waiting job goes first. None if no reservation's end could admit it."""
+    hopeful = set(job.sizes).difference(job.stalled)
+    return hopeful if len(hopeful) >= job.gpus else set()

@@ -1,0 +1,82 @@
+"""Whose memory is on a card: matches the driver's list of processes with the ledger's jobs."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpu_share import _devices
+from gpu_share._devices import Card
+from gpu_share._ledger import members
+from gpu_share._ledger.folder import Entry
+from gpu_share._ledger.placement import Holding, Space, account
+from gpu_share._sizes import MIB
+
+# The driver keeps a few MiB for itself, idle and for each process, which it lists under no process.
+_BOOKKEEPING = 16 * MIB
+_REPORT_LIFE_NS = 3_000_000_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A card's state, with the use of each job on it by name; None where that is unknown."""
+
+    space: Space
+    used: dict[str, int | None]
+
+
+def survey(card: Card, entries: Sequence[Entry]) -> Survey:
+    """Measure a card."""
+    holders = [entry for entry in entries if entry.record.held and card.uuid in entry.record.sizes]
+    processes, memory = _devices.process_memory(card), _devices.memory(card)
+    in_use = _less_bookkeeping(memory.used, processes or {}) if memory else 0
+    seen = measure(holders, processes, in_use)
+    used = {entry.name: seen.get(entry.name, _reported(entry, card)) for entry in holders}
+    # A nested job is part of its parent's reservation.
+    outermost = [entry for entry in holders if entry.record.parent not in used]
+    holdings = [Holding(entry.record.sizes[card.uuid], used[entry.name]) for entry in outermost]
+    newest = max((entry.record for entry in outermost), key=lambda job: job.since, default=None)
+    space = account(card.total or 0, in_use, holdings, newest.outside.get(card.uuid, 0) if newest else 0)
+    return Survey(replace(space, group=card.vendor), used)
+
+
+def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int) -> dict[str, int]:
+    """The use of those jobs whose processes we can tell from here."""
+    if processes is None or not holders:
+        return {}
+    here = members.namespace()
+    local = [entry for entry in holders if here and entry.record.namespace == here]
+    lines = {pid: members.ancestry(pid) for pid in processes}
+    used: Counter[str] = Counter()
+    for pid, line in lines.items():
+        used.update(dict.fromkeys(_owners(line, holders, local), processes[pid]))
+    # In a container, older drivers list the host's process IDs or none. Finding nothing then means nothing.
+    if not in_use or (lines and all(lines.values())) or (here == members.HOST_NAMESPACE and lines):
+        for entry in local:
+            if entry.record.pid or os.geteuid() in (0, entry.record.uid):
+                used.setdefault(entry.name, 0)
+    return dict(used)
+
+
+def _owners(line: Sequence[int], holders: Sequence[Entry], local: Sequence[Entry]) -> set[str]:
+    """The jobs that a process is inside, given it and its ancestors. Ancestry also shows for other users."""
+    if not line:
+        return set()
+    names = {entry.name for entry in holders}
+    owners = {entry.name for entry in local if entry.record.pid in line}
+    owners.update(names.intersection(members.carried(line[0])))
+    if not owners:
+        owners = names.intersection(name for pid in line[1:] for name in members.carried(pid))
+    return owners or names.intersection(members.open_files(line[0]))
+
+
+def _reported(entry: Entry, card: Card) -> int | None:
+    fresh = time.time_ns() - entry.touched_ns < _REPORT_LIFE_NS
+    return entry.record.used.get(card.uuid) if fresh else None
+
+
+def _less_bookkeeping(used: int, processes: Mapping[int, int]) -> int:
+    """Without this, caps that add up to exactly one card would never all be admitted."""
+    listed = sum(processes.values())
+    return listed if 0 <= used - listed <= _BOOKKEEPING * (1 + len(processes)) else used
