@@ -5,26 +5,42 @@ from gpu_share import _process as _process  # notes the starting folder before t
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpu_share._errors import GpuShareError, NotEnforcedError, OversubscriptionError, SettingsError
+    from gpu_share._api import apply, available, limit, report, scratch, trim
+    from gpu_share._errors import (
+        GpuShareError,
+        NotEnforcedError,
+        NotEnforcedWarning,
+        OversubscriptionError,
+        SettingsError,
+    )
+    from gpu_share._profiling import profile
+    from gpu_share._settings import Settings
+del TYPE_CHECKING
 
-_HOMES = {
-    "GpuShareError": "_errors",
-    "NotEnforcedError": "_errors",
-    "NotEnforcedWarning": "_errors",
-    "OversubscriptionError": "_errors",
-    "SettingsError": "_errors",
-    "Settings": "_settings",
-    "apply": "_api",
-    "available": "_api",
-    "limit": "_api",
-    "report": "_api",
-    "trim": "_api",
-    "scratch": "_api",
-    "profile": "_profiling",
-}
+__all__ = [
+    "GpuShareError",
+    "NotEnforcedError",
+    "NotEnforcedWarning",
+    "OversubscriptionError",
+    "Settings",
+    "SettingsError",
+    "apply",
+    "available",
+    "limit",
+    "profile",
+    "report",
+    "scratch",
+    "trim",
+]
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'gpu_share' has no attribute {name!r}")
-    return getattr(__import__(f"gpu_share.{_HOMES[name]}", fromlist=[name]), name)
+    homes = {"Settings": "_settings", "profile": "_profiling"}
+    home = homes.get(name, "_errors" if name[0].isupper() else "_api")
+    return getattr(__import__(f"gpu_share.{home}", fromlist=[name]), name)
+
+
+def __dir__() -> "list[str]":
+    return list(__all__)

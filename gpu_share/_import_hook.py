@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _before: "dict[str, list[Callable[[], None]]]" = {}
 _after: "dict[str, list[Callable[[ModuleType], None]]]" = {}
 _watchers: "list[Callable[[str], None]]" = []
+_loading: "set[str]" = set()
 
 
 def before_import(name: str, callback: "Callable[[], None]") -> None:
@@ -26,9 +27,8 @@ def before_import(name: str, callback: "Callable[[], None]") -> None:
 def after_import(name: str, callback: "Callable[[ModuleType], None]") -> None:
     """Call `callback` with the module once `name` is imported, which may be now."""
     module = sys.modules.get(name)
-    spec = getattr(module, "__spec__", None)
-    if module is not None and not _is_loading_under_us(spec):
-        if getattr(spec, "_initializing", False):
+    if module is not None and name not in _loading:
+        if getattr(getattr(module, "__spec__", None), "_initializing", False):
             __import__(name)  # waits for another thread's import to end
         callback(module)
         return
@@ -46,13 +46,6 @@ def unwatch(callback: "Callable[[str], None]") -> None:
     """Undo `watch`."""
     if callback in _watchers:
         _watchers.remove(callback)
-
-
-_loading: "set[str]" = set()
-
-
-def _is_loading_under_us(spec: "ModuleSpec | None") -> bool:
-    return spec is not None and spec.name in _loading
 
 
 class _Loader:
@@ -79,9 +72,11 @@ class _Loader:
             self._loader.exec_module(module)
         finally:
             _loading.discard(name)
-        _before.pop(name, None)
-        for callback in _after.pop(name, ()):
+        for callback in _after.get(name, ()):
             callback(sys.modules.get(name, module))
+        # Only now: when a callback raises, the next attempt to import must meet it again.
+        _before.pop(name, None)
+        _after.pop(name, None)
 
 
 class _Finder:

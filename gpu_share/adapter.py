@@ -63,6 +63,9 @@ class Budget(Protocol):
     def devices(self) -> range:
         """The visible GPUs, for a framework that must be configured before it lists them. May start the driver."""
 
+    def unclaimed(self) -> list[int]:
+        """GPUs on which the process has a context but no allocator has a share. Starts nothing."""
+
     def claim(self, device: int, allocator: Allocator, *, total: int | None = None) -> Share:
         """Take a share for an allocator that starts to use a GPU, also when there is no cap.
 

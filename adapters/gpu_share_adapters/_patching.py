@@ -1,0 +1,24 @@
+"""Ways into a framework that adapters have in common."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace `owner.name` with a function that calls `wrapper(original, *args, **kwargs)`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        return wrapper(original, *arguments, **options)
+
+    setattr(owner, name, wrapped)
+
+
+def annotated(message: str, explain: Callable[[], str]) -> str:
+    """An out-of-memory message with our sentence added once, however often the error is copied or pickled."""
+    if "gpu-share:" in message:
+        return message
+    note = explain()
+    return f"{message}\n{note}" if note else message

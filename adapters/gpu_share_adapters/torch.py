@@ -1,0 +1,179 @@
+"""PyTorch on CUDA and ROCm: a memory fraction for each GPU, set when PyTorch starts on it."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from gpu_share import adapter
+from gpu_share._sizes import MIB, parse_size
+from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters import _torch_cache
+from gpu_share_adapters._patching import annotated, wrap
+
+_DEVICE = re.compile(r"(?:GPU|device) (\d+)")
+_REQUESTED = re.compile(r"(?:Tried to allocate|Requested\s*:) ([\d.]+ [KMG]iB)")
+# Small tensors have blocks of their own, and making room for the first would give the claimed block back.
+_ROOM_FOR_SMALL_BLOCKS = 32 * MIB
+
+
+class _Gpu:
+    """PyTorch's allocator on one GPU. Its limit is the lower of our share and the program's own fraction."""
+
+    def __init__(self, torch: Any, index: int, set_fraction: Callable[[float, int], None]) -> None:
+        self.cache = _torch_cache.Cache(torch, index)
+        self.share = Share(None, None)
+        self._torch, self._index, self._set_fraction = torch, index, set_fraction
+        self._first_total: int | None = None
+        self._own: float | None = None
+        self._reachable = False
+
+    def resize(self, share: Share) -> None:
+        self.share = share
+        self._first_total = self._first_total or share.total
+        self._apply()
+
+    def set_own(self, fraction: float) -> None:
+        self._own = fraction
+        self.reach()
+
+    def reach(self) -> None:
+        """From now on the fraction may be set, though that might create a context."""
+        self._reachable = True
+        self._apply()
+
+    def _apply(self) -> None:
+        if not self._reachable or (self.share.size is None and self._own is None):
+            return
+        if self._own is None:
+            # What the program chose before we came, by the call or by PYTORCH_CUDA_ALLOC_CONF.
+            earlier = getattr(self._torch._C, "_cuda_getMemoryFraction", None)
+            self._own = min(1.0, earlier(self._index)) if earlier else 1.0
+        # The guard shows another size when the cap changes, but the native allocator asks only once.
+        total = self._first_total if _keeps_a_number(self._torch) else self.share.total
+        ours = self.share.size / total if self.share.size and total else 1.0
+        self._set_fraction(min(ours, self._own), self._index)
+        if self.share.size and self.cache.held() > self.share.size:
+            self._torch._C._cuda_emptyCache()
+
+
+class Adapter(adapter.Adapter):
+    _torch: Any
+
+    def attach(self, module: ModuleType) -> None:
+        self._torch = torch = module
+        self._gpus: dict[int, _Gpu] = {}
+        if not (torch.version.cuda or torch.version.hip):
+            self._attach_without_cuda()
+            return
+        self._set_fraction = torch._C._cuda_setMemoryFraction
+        wrap(torch._C, "_cuda_setMemoryFraction", self._on_set_fraction)
+        wrap(torch._C, "_cuda_getDeviceCount", self._on_count)
+        wrap(torch.cuda.OutOfMemoryError, "__init__", self._on_out_of_memory)
+        if torch.cuda.is_initialized():
+            self._start()
+        else:
+            # Not torch.cuda._lazy_call, which would hide our errors inside its own.
+            wrap(torch._C, "_cuda_init", self._on_init)
+        torch.cuda._lazy_call(self._claim_at_start)
+
+    def scratch(self) -> contextlib.AbstractContextManager[object]:
+        # Expandable segments cannot be managed memory.
+        usable = self._torch.version.cuda and not self.budget.unified_memory
+        return _torch_cache.separate_pages(self._torch) if usable else super().scratch()
+
+    def _attach_without_cuda(self) -> None:
+        torch = self._torch
+        if torch.backends.mps.is_built() or getattr(torch.version, "xpu", None):
+            self.budget.not_enforced("this build is for Apple or Intel GPUs, which gpu-share cannot cap")
+        else:
+            self.budget.no_gpu("this is a CPU-only build")
+
+    def _on_count(self, original: Callable[[], int]) -> int:
+        if not (count := original()):
+            self.budget.no_gpu("it finds no usable GPU")
+        return count
+
+    def _on_init(self, original: Callable[[], None]) -> None:
+        original()
+        self._start()
+
+    def _start(self) -> None:
+        torch = self._torch
+        count = torch._C._cuda_getDeviceCount()
+        for index in range(count):
+            if index not in self._gpus:
+                self._start_gpu(index, is_alone=count == 1)
+        if reason := self._bypass():
+            self.budget.not_enforced(reason)
+
+    def _start_gpu(self, index: int, *, is_alone: bool) -> None:
+        torch = self._torch
+        gpu = _Gpu(torch, index, self._set_fraction_in_place)
+        if _torch_cache.backend(torch) not in ("native", "cudaMallocAsync"):
+            self.budget.claim(index, Allocator())
+            self._gpus[index] = gpu
+            return
+        if _keeps_a_number(torch) or is_alone or torch._C._cuda_hasPrimaryContext(index):
+            gpu.reach()
+        allocator = Allocator(gpu.cache.held, gpu.cache.live, gpu.resize, gpu.cache.trim)
+        # The real card's size comes from CUDA's driver or from NVML, and only on ROCm from PyTorch.
+        total = torch.cuda._get_device_properties(index).total_memory if torch.version.hip else None
+        self.budget.claim(index, allocator, total=total)
+        self._gpus[index] = gpu
+        if not (_keeps_a_number(torch) or is_alone):
+            # Setting the fraction would create a context, so it waits until the program has made one.
+            self.budget.when(lambda: torch._C._cuda_hasPrimaryContext(index), gpu.reach)
+
+    def _bypass(self) -> str | None:
+        """Why the fraction does not do what the settings ask, if it does not."""
+        if _torch_cache.backend(self._torch) not in ("native", "cudaMallocAsync"):
+            return "the program has plugged in an allocator of its own, which takes no limit"
+        for name in ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"):
+            if os.environ.get(name, "0") != "0":
+                return f"{name} takes allocations past PyTorch's limit; unset it"
+        if self.budget.unified_memory and not self.budget.guarded:
+            return "PyTorch gets unified memory only from the guard, so it stays within the card"
+        return None
+
+    def _set_fraction_in_place(self, fraction: float, index: int) -> None:
+        """Before PyTorch 2.10 the setter also makes its GPU the current one."""
+        current = self._torch._C._cuda_getDevice() if self._torch.cuda.is_initialized() else 0
+        self._set_fraction(fraction, index)
+        if not _keeps_a_number(self._torch) and current != index and self._torch.cuda.is_initialized():
+            self._torch._C._cuda_maybeExchangeDevice(current)
+
+    def _on_set_fraction(self, original: Callable[[float, int], None], fraction: float, index: int) -> None:
+        if index in self._gpus:
+            self._gpus[index].set_own(fraction)
+        else:
+            original(fraction, index)
+
+    def _claim_at_start(self) -> None:
+        """ALLOW_GROWTH=false: fill the cache up to the share on each GPU that the program uses."""
+        if self.budget.allow_growth:
+            return
+        for index, gpu in self._gpus.items():
+
+            def is_used(index: int = index) -> bool:
+                return len(self._gpus) == 1 or bool(self._torch._C._cuda_hasPrimaryContext(index))
+
+            def fill(gpu: _Gpu = gpu) -> None:
+                gpu.cache.fill((gpu.share.size or 0) - gpu.cache.held() - _ROOM_FOR_SMALL_BLOCKS)
+
+            self.budget.when(is_used, fill)
+
+    def _on_out_of_memory(self, original: Callable[..., None], error: BaseException, *arguments: Any) -> None:
+        if len(arguments) == 1 and isinstance(message := arguments[0], str):
+            device, requested = _DEVICE.search(message), _REQUESTED.search(message)
+            where = (int(device[1]) if device else None, parse_size(requested[1]) if requested else None)
+            arguments = (annotated(message, lambda: self.budget.explain(*where)),)
+        original(error, *arguments)
+
+
+def _keeps_a_number(torch: Any) -> bool:
+    """Whether setting a fraction merely stores it, as the native allocator does from 2.10."""
+    release = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
+    return _torch_cache.backend(torch) == "native" and release >= (2, 10)

@@ -1,0 +1,192 @@
+"""The process's one runtime, and the order in which it starts."""
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+
+from gpu_share import _budget, _devices, _host_memory, _import_hook, _registry, _settings
+from gpu_share._errors import GpuShareError, NotEnforcedError
+from gpu_share._log import log
+from gpu_share._runtime import cards, children, complaints, guarding, pools
+from gpu_share._runtime.books import Books
+from gpu_share._runtime.link import Link
+from gpu_share._settings import Settings, describe
+from gpu_share.adapter import Adapter
+
+
+class Runtime:
+    """Starts in two steps: `prepare` must precede the driver's loading, and `apply` a framework's start."""
+
+    def __init__(self) -> None:
+        self._books: Books | None = None
+        self._begun = self._applied = False
+        self._environment: dict[str, str] = {}
+        self.frameworks: dict[str, str] = {}
+        self.adapters: dict[str, Adapter] = {}
+        self.attached: list[Adapter] = []
+        self.host_memory: _host_memory.HostLimit | None = None
+        self._new_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    @property
+    def books(self) -> Books:
+        """The books, after applying the settings if the program has not."""
+        with self._lock:
+            return self._books if self._books and self._applied else self.apply({})
+
+    def prepare_once(self) -> None:
+        """`prepare`, unless that has begun: loading the guard is itself native code that the hook sees."""
+        if not self._begun:
+            self.prepare({})
+
+    def prepare(self, arguments: Mapping[str, object]) -> Books:
+        """Read the settings, load the guard and limit host RAM. Touches neither NVML nor a framework."""
+        with self._lock:
+            self._begun = True
+            if self._books and not arguments and self._environment == _our_variables():
+                return self._books
+            settings = _settings.load(arguments=arguments)
+            if _settings.given(settings, "log_level"):
+                log.setLevel(settings.log_level.upper())
+            books = self._books or Books(settings, guarding.GuardStatus(False))
+            with books.lock:
+                books.settings = settings
+                books.guard = guarding.guard_this_process(
+                    settings, books.ceiling[0] if books.ceiling else None
+                )
+            children.bequeath(settings)
+            self._limit_host_memory(settings)
+            self._books, self._applied, self._environment = books, False, _our_variables()
+            return books
+
+    def apply(self, arguments: Mapping[str, object]) -> Books:
+        """Cap this process and its children, from now on."""
+        with self._lock:
+            books = self.prepare(arguments)
+            if not self._applied:
+                guarding.insist(books.settings, books.guard)
+                _take_a_place(books.settings)
+                _check_cards(books)
+                books.refresh()
+                pools.keep_retention(books)
+                self._applied = True
+            self._watch_frameworks(books)
+            books.audit()
+            return books
+
+    @contextlib.contextmanager
+    def tightened(self, size: int, source: str) -> Iterator[Books]:
+        """Lower the cap on every GPU to `size` for a while. It never raises a cap, and it nests.
+
+        Nothing is announced here: the caller reads `Books.failures` and decides what they mean.
+        """
+        books = self.books
+        earlier = books.ceiling
+        try:
+            self._set_ceiling(books, min(filter(None, [earlier, (size, source)])))
+            _check_cards(books)
+            yield books
+        finally:
+            self._set_ceiling(books, earlier)
+
+    def _set_ceiling(self, books: Books, ceiling: tuple[int, str] | None) -> None:
+        with books.lock:
+            books.ceiling = ceiling
+            if books.guard.active:
+                guarding.guard_this_process(books.settings, ceiling[0] if ceiling else None)
+            books.refresh()
+
+    def _limit_host_memory(self, settings: Settings) -> None:
+        if settings.host_memory_limit:
+            try:
+                self.host_memory = _host_memory.limit_this_process(settings.host_memory_limit)
+            except NotEnforcedError as error:
+                complaints.not_enforced(settings, str(error).rstrip("."))
+
+    def _watch_frameworks(self, books: Books) -> None:
+        if self.frameworks:
+            return
+        self.frameworks = _registry.adapters()
+        children.reach_multiprocessing()
+        errors = []  # raised last, so that one framework's error leaves no other unwatched
+        for name in self.frameworks:
+            try:
+                self._watch(name, books)
+            except GpuShareError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _watch(self, name: str, books: Books) -> None:
+        link = Link(name, books)
+
+        def before() -> None:
+            self.apply({})
+            with _reporting_failure(link):
+                self._adapter(name, link).before_import()
+
+        def after(module: ModuleType) -> None:
+            with _reporting_failure(link):
+                adapter = self._adapter(name, link)
+                adapter.attach(module)
+                self.attached.append(adapter)
+
+        if sys.modules.get(name) is None:
+            _import_hook.before_import(name, before)
+        _import_hook.after_import(name, after)
+
+    def _adapter(self, name: str, link: Link) -> Adapter:
+        if name not in self.adapters:
+            module, _, attribute = self.frameworks[name].partition(":")
+            self.adapters[name] = getattr(importlib.import_module(module), attribute)(link)
+        return self.adapters[name]
+
+
+@contextlib.contextmanager
+def _reporting_failure(link: Link) -> Iterator[None]:
+    """An adapter that meets a release it does not know must not break the import, nor fail silently."""
+    try:
+        yield
+    except (GpuShareError, Warning):
+        raise
+    except Exception as error:
+        log.debug("the adapter failed", exc_info=True)
+        link.not_enforced(f"its adapter failed with {type(error).__name__}: {error}")
+
+
+def _our_variables() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key.upper().startswith("GPU_SHARE_")}
+
+
+def _take_a_place(settings: Settings) -> None:
+    if settings.reserve or any(key.startswith("_GPU_SHARE_RESERV") for key in os.environ):
+        from gpu_share import _ledger
+
+        _ledger.rejoin()
+        if settings.reserve:
+            _ledger.reserve_for_process(settings)
+
+
+def _check_cards(books: Books) -> None:
+    """Refuse now what would otherwise be refused only when a framework starts."""
+    settings = books.settings
+    if settings.require_gpu and sys.platform != "darwin" and cards.absent():
+        raise GpuShareError(
+            f"no GPU is visible, and {describe(settings, 'require_gpu')} forbids running on the CPU; "
+            "see `gpu-share devices` for the reason"
+        )
+    if (books.capped or settings.pool_retain) and _devices.order_is_certain():
+        for index, card in enumerate(_devices.visible()):
+            if _budget.cap(settings, index, card, books.ceiling) is None and card.total:
+                _budget.retained(settings, card.total)
+
+
+runtime = Runtime()

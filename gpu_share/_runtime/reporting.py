@@ -1,0 +1,142 @@
+"""What `report()` returns."""
+
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from gpu_share._host_memory import HostLimit
+from gpu_share._runtime import cards, pools
+from gpu_share._runtime.books import Books
+from gpu_share._sizes import mib
+from gpu_share_adapters import guard
+
+State = Literal["waiting", "enforced", "not enforced"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One framework on one GPU. Sizes are bytes; what is unknown is None, never 0."""
+
+    framework: str
+    device: int | None
+    state: State
+    reason: str
+    uuid: str | None = None
+    cap: int | None = None
+    allocator_limit: int | None = None
+    overhead: int | None = None
+    overhead_measured: bool = False
+    used: int | None = None
+    retained: int | None = None
+
+    def __str__(self) -> str:
+        where = "" if self.device is None else f" on GPU {self.device}"
+        sizes = {
+            "cap": self.cap,
+            "allocator": self.allocator_limit,
+            "used": self.used,
+            "retained": self.retained,
+        }
+        figures = ", ".join(f"{name} {mib(size)}" for name, size in sizes.items() if size is not None)
+        return f"{self.framework}{where}: {self.state}: {self.reason}" + (f" ({figures})" if figures else "")
+
+
+@dataclass(frozen=True)
+class Report:
+    """Whether the caps hold in this process, and why. Iterating gives the entries."""
+
+    entries: tuple[Entry, ...]
+    guard: bool
+    guard_detail: str
+    host_memory: HostLimit | None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The same as plain data, ready for JSON."""
+        return {**asdict(self), "entries": [asdict(entry) for entry in self.entries]}
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self.entries)
+
+    def __str__(self) -> str:
+        lines = [*map(str, self.entries), f"guard: {'on' if self.guard else 'off'}: {self.guard_detail}"]
+        if host := self.host_memory:
+            lower = host.container_limit is not None and host.container_limit < host.size
+            note = f"; the container's limit of {mib(host.container_limit)} is lower" if lower else ""
+            lines.append(f"host memory: {mib(host.size)}, held by a {host.mechanism}{note}")
+        return "\n".join(lines)
+
+
+def build(books: Books, frameworks: Iterable[str], host_memory: HostLimit | None) -> Report:
+    """Report on each of `frameworks` that is installed."""
+    with books.lock:
+        entries = [entry for name in frameworks if is_installed(name) for entry in _entries(books, name)]
+        return Report(tuple(entries), books.guard.active, _guard_detail(books), host_memory)
+
+
+def is_installed(module: str) -> bool:
+    """Whether a module can be imported, without importing it."""
+    top = module.partition(".")[0]
+    if sys.modules.get(top) is not None:
+        return True
+    spec = importlib.util.find_spec(top)
+    return spec is not None and spec.origin is not None  # a bare folder of that name is not the framework
+
+
+def _guard_detail(books: Books) -> str:
+    if not books.guard.active:
+        return books.guard.reason
+    states = filter(None, map(guard.state, range(cards.count())))
+    if any(state.used and not state.measured for state in states):
+        return (
+            "NVML does not give this process's use, so it counts allocations and adds the overhead estimate"
+        )
+    return "it refuses memory beyond the cap, whoever asks"
+
+
+def _entries(books: Books, framework: str) -> list[Entry]:
+    if reason := books.on_cpu.get(framework):
+        return [Entry(framework, None, "not enforced", f"it runs on the CPU: {reason}")]
+    devices = sorted({*range(cards.count()), *books.accounts})
+    if devices:
+        return [_entry(books, framework, device) for device in devices]
+    if reason := books.faults.get((framework, None)):
+        return [Entry(framework, None, "not enforced", reason)]
+    if cards.absent():
+        return [Entry(framework, None, "not enforced", "no GPU is visible")]
+    return [Entry(framework, None, "waiting", "the GPUs are unknown until it starts")]
+
+
+def _entry(books: Books, framework: str, device: int) -> Entry:
+    account = books.accounts.get(device)
+    card = account.card if account else cards.find(device)
+    cap = books.cap(device, card) if card else None
+    shares = (
+        [t.share.size for t in account.tenants if t.framework == framework and t.share] if account else []
+    )
+    measured = account.measure_overhead() if account else None
+    entry = Entry(
+        framework,
+        device,
+        "waiting",
+        "it has not started on this GPU" if framework in sys.modules else "it is not imported",
+        uuid=card.uuid or None if card else None,
+        cap=cap.size if cap else None,
+        allocator_limit=sum(filter(None, shares)) or None,
+        overhead=cap.overhead if cap and measured is None else measured,
+        overhead_measured=measured is not None,
+        used=cards.own_use(device, card) if card else None,
+        retained=pools.cached(books, device) if shares else None,
+    )
+    fault = books.faults.get((framework, device)) or books.faults.get((framework, None))
+    if cap is None:
+        return replace(
+            entry, state="not enforced", reason=fault if fault and books.capped else "no cap is set"
+        )
+    if not (shares or fault):
+        return entry
+    breach = account.breach(books.pool(account)) if account else None
+    if breach or (fault and not books.guard.active):
+        return replace(entry, state="not enforced", reason=breach[1] if breach else fault or "")
+    return replace(entry, state="enforced", reason=f"by the guard alone, as {fault}" if fault else cap.source)
