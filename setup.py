@@ -1,0 +1,48 @@
+"""The two things that pyproject.toml cannot say: build the guard, and install the start-up hook."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import Distribution, setup
+from setuptools.command.build_py import build_py
+
+try:
+    from setuptools.command.bdist_wheel import bdist_wheel
+except ImportError:  # before setuptools 70.1
+    from wheel.bdist_wheel import bdist_wheel
+
+GUARD = Path("gpu_share_adapters", "guard")
+STARTUP_HOOK = "gpu_share_startup.pth"
+
+
+class BuildPy(build_py):
+    """Adds the guard and the hook. Without a compiler the install goes on, and the guard says why."""
+
+    def run(self) -> None:
+        super().run()
+        if self.editable_mode:
+            # The packages stay in the source tree, and only what is put in install_lib reaches the wheel.
+            packages, site = Path("adapters"), Path(self.get_finalized_command("install").install_lib)
+        else:
+            packages = site = Path(self.build_lib)
+        self.mkpath(str(site))
+        self.copy_file(STARTUP_HOOK, str(site / STARTUP_HOOK))
+        if reason := runpy.run_path(str("adapters" / GUARD / "_build.py"))["build"](packages / GUARD):
+            self.warn(f"the guard was not built: {reason}")
+
+
+class PlatformDistribution(Distribution):
+    """The wheel holds machine code, though no extension module."""
+
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+class AnyPythonWheel(bdist_wheel):
+    """The guard does not link to Python, so one wheel serves every version."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(distclass=PlatformDistribution, cmdclass={"build_py": BuildPy, "bdist_wheel": AnyPythonWheel})
