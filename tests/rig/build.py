@@ -15,7 +15,7 @@ FLAGS = ("-O1", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-shared", "-fPIC", "-pt
 DRIVER = "driver/libcuda.so.580.95.05"
 NVML = "driver/libnvidia-ml.so.1"
 RUNTIME_12 = "cuda12/libsimulated-cudart.so.12"
-RUNTIME_13 = "libsimulated-cudart.so.13"
+RUNTIME_13 = "cuda13/libsimulated-cudart.so.13"
 
 # Each library's source folders and own flags.
 LIBRARIES = {
@@ -37,6 +37,8 @@ LINKS = {
         "libcudnn.so.9",
     ),
 }
+# Empty libraries of these SONAMEs that lead to RUNTIME_13. Once loaded, they stand in for NVIDIA's.
+STAND_INS = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcudnn.so.9")
 
 
 @functools.cache
@@ -68,3 +70,7 @@ def _build(folder: Path) -> None:
         subprocess.run(["cc", *FLAGS, flag, "-o", target, *sources, "-ldl"], check=True)
         for link in LINKS.get(name, ()):
             target.with_name(link).symlink_to(target.name)
+    runtime = folder / RUNTIME_13
+    for name in STAND_INS:
+        flags = f"-Wl,-soname,{name},-rpath,$ORIGIN,--no-as-needed"
+        subprocess.run(["cc", "-shared", flags, "-o", name, runtime.name], cwd=runtime.parent, check=True)

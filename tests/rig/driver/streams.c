@@ -63,6 +63,7 @@ NOTHING(cuThreadExchangeStreamCaptureMode)
 NOTHING(cuLaunchKernel)
 NOTHING(cuLaunchKernel_ptsz)
 NOTHING(cuLaunchKernelEx)
+NOTHING(cuTensorMapEncodeTiled)
 
 int cuMemsetD8_v2(uint8_t *to, uint8_t value, size_t count) {
   if (count && count <= LARGEST_FILL) memset(to, value, count);

@@ -19,6 +19,7 @@ int cudaMallocAsync(void **out, size_t size, void *stream) { return IN_CONTEXT(c
 int cudaFreeAsync(void *address, void *stream) { return IN_CONTEXT(cuMemFreeAsync, address, stream); }
 int cudaDeviceGetDefaultMemPool(void **out, int device) { return IN_CONTEXT(cuDeviceGetDefaultMemPool, out, device); }
 int cudaDeviceGetMemPool(void **out, int device) { return IN_CONTEXT(cuDeviceGetMemPool, out, device); }
+int cudaDeviceSetMemPool(int device, void *pool) { return IN_CONTEXT(cuDeviceSetMemPool, device, pool); }
 int cudaMemPoolCreate(void **out, const void *properties) { return IN_CONTEXT(cuMemPoolCreate, out, properties); }
 int cudaMemPoolDestroy(void *pool) { return IN_CONTEXT(cuMemPoolDestroy, pool); }
 int cudaMemPoolTrimTo(void *pool, size_t keep) { return IN_CONTEXT(cuMemPoolTrimTo, pool, keep); }
