@@ -1,0 +1,187 @@
+"""`gpu-share profile`: record a job's memory, recommend its caps, and find what it holds for nothing."""
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from gpu_share._errors import SettingsError
+from gpu_share._profiling import caps, comparison, plot, record_file, recording, summary
+from gpu_share._profiling.output import check_writable
+from gpu_share._profiling.record import Record
+from gpu_share._sizes import Amount, parse_amount
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+@dataclass(frozen=True)
+class _Options:
+    command: tuple[str, ...]
+    record: Path | None
+    interval: int
+    whole_card: bool
+    duration: float | None
+    tensors: bool
+    verify: bool
+    write_env: Path | None
+    plots: tuple[Path, ...]
+    log_scale: bool
+    load: Path | None
+    compare: Path | None
+    fail_on_increase: bool
+    tolerance: str
+    as_json: bool
+
+    @property
+    def plan(self) -> recording.Plan:
+        return recording.Plan(
+            list(self.command), self.interval, self.whole_card, self.tensors, self.duration, self.as_json
+        )
+
+
+@click.command("profile", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.option(
+    "-o", "--record", type=_FILE, help="Write the record here.  [default: gpu-share-profile-TIME.json]"
+)
+@click.option(
+    "--interval",
+    type=click.IntRange(1, 60_000),
+    default=20,
+    metavar="MS",
+    help="Between samples.  [default: 20]",
+)
+@click.option("--all", "whole_card", is_flag=True, help="Watch whole cards; without a COMMAND, until Ctrl-C.")
+@click.option("--duration", type=float, metavar="SECONDS", help="End --all after this long.")
+@click.option("--tensors", is_flag=True, help="Find PyTorch memory that is held for nothing.")
+@click.option("--verify", is_flag=True, help="Run COMMAND again under the recommended caps.")
+@click.option("--write-env", type=_FILE, help="Set the recommended caps in this .env file, keeping the rest.")
+@click.option(
+    "--plot", "plots", type=_FILE, multiple=True, help="Draw to .png, .svg or .html. May be repeated."
+)
+@click.option("--log-scale", is_flag=True, help="Plot memory on a logarithmic scale.")
+@click.option("--load", type=_FILE, help="Use this saved record instead of running anything.")
+@click.option("--compare", type=_FILE, help="Compare with this earlier record.")
+@click.option("--fail-on-increase", is_flag=True, help="Exit with 1 if a peak is above that of --compare.")
+@click.option(
+    "--tolerance", default="1%", show_default=True, help="The increase allowed: a percent or a size."
+)
+@click.option("--json", "as_json", is_flag=True, help="Report as JSON; COMMAND's stdout goes to stderr.")
+@click.pass_context
+def command(context: click.Context, /, **given: Any) -> None:
+    """Record the GPU memory and RAM of COMMAND and its children, and recommend caps.
+
+    Exits as COMMAND did. If that succeeded, exits with 1 when --verify or --fail-on-increase fails.
+    """
+    options = _Options(**given)
+    _check_combination(options)
+    _check_files(options)
+    tolerance = _tolerance(options.tolerance)
+    baseline = record_file.load(options.compare) if options.compare else None
+    # A command's stdout is its own.
+    console = Console(stderr=bool(options.command) or options.as_json, highlight=False)
+    record, path = _obtain(options, context)
+    report = {"record": str(path), **summary.as_data(record)}
+    if not options.as_json:
+        summary.show(record, console)
+        summary.say(console, *([] if options.load else [f"The record is in {path}"]))
+    for target in options.plots:
+        plot.draw(record, target, log_scale=options.log_scale)
+    passed = _use_caps(options, record, report, console)
+    if baseline is not None:
+        compared = comparison.compare(baseline, record, tolerance)
+        report["comparison"] = {"passed": compared.passed, **record_file.plain(compared)}
+        passed = passed and (compared.passed or not options.fail_on_increase)
+        if not options.as_json:
+            console.print()
+            comparison.show(compared, console)
+    if options.as_json:
+        click.echo(json.dumps(report, indent=2))
+    context.exit((options.command and record.exit_status) or int(not passed))
+
+
+def _check_combination(options: _Options) -> None:
+    running = bool(options.command)
+    rules = [
+        (not (running or options.whole_card or options.load), "give a command after --, or --all, or --load"),
+        (
+            options.load and (running or options.whole_card or options.record),
+            "--load reads a saved record, so it takes no command, --all or --record; leave one of them out",
+        ),
+        (options.tensors and not running, "--tensors needs a command; give one after --"),
+        (options.verify and not running, "--verify needs a command; give one after --"),
+        (options.verify and options.whole_card, "--verify cannot rerun other tenants; leave out --all"),
+        (options.fail_on_increase and not options.compare, "--fail-on-increase needs --compare RECORD"),
+        (
+            options.duration is not None and (running or not options.whole_card),
+            "--duration is for --all without a command; a command is recorded until it ends",
+        ),
+        (
+            options.duration is not None and not options.duration > 0,
+            f"--duration {options.duration} must be above zero; write seconds, such as 60",
+        ),
+    ]
+    for broken, message in rules:
+        if broken:
+            raise SettingsError(message)
+
+
+def _check_files(options: _Options) -> None:
+    for target in options.plots:
+        plot.check(target)
+    if options.record:
+        check_writable(options.record, "--record")
+    if options.write_env:
+        check_writable(options.write_env, "--write-env")
+        caps.edited(caps.read(options.write_env), {})
+    taken = {os.path.realpath(path) for path in (options.load, options.compare) if path}
+    for path in filter(None, (options.record, options.write_env, *options.plots)):
+        if os.path.realpath(path) in taken:
+            raise SettingsError(f"{path} is named twice, and would be overwritten; name another file")
+        taken.add(os.path.realpath(path))
+
+
+def _tolerance(text: str) -> Amount:
+    try:
+        return parse_amount(text, zero=True)
+    except ValueError as error:
+        raise SettingsError(f"--tolerance {text[:80]}: {error}") from None
+
+
+def _obtain(options: _Options, context: click.Context) -> tuple[Record, Path]:
+    if options.load:
+        return record_file.load(options.load), options.load
+    path = options.record or Path(f"gpu-share-profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")
+    check_writable(path, "--record")
+    try:
+        return recording.record(options.plan, path, os.environ), path
+    except recording.NotStartedError as error:
+        click.echo(f"gpu-share: {error}", err=True)
+        context.exit(error.status)
+
+
+def _use_caps(options: _Options, record: Record, report: dict[str, Any], console: Console) -> bool:
+    """Verify the recommended caps and write them, as asked. False if that could not be done."""
+    if not (options.verify or options.write_env):
+        return True
+    if not record.complete:
+        summary.say(console, "The run did not finish well, so no caps are verified or written.")
+        return False
+    if options.verify and not caps.variables(record):
+        summary.say(console, "No program has a recommended cap, so there is nothing to verify.")
+    elif options.verify:
+        summary.say(console, "Running again under the recommended caps.")
+        failures = caps.verify(record, options.plan, os.environ)
+        report["verification"] = {"passed": not failures, "failures": failures}
+        if failures:
+            summary.say(console, f"The recommended caps do not hold: {'; '.join(failures)}. None is written.")
+            return False
+        summary.say(console, "Verified: the command finished under the recommended caps.")
+    if options.write_env:
+        summary.say(console, *caps.write(record, options.write_env))
+    return True

@@ -1,0 +1,94 @@
+"""Recommended caps as settings: written into a `.env` file, or tried in a second run."""
+
+import io
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from gpu_share import _process, _settings, _text
+from gpu_share._errors import SettingsError
+from gpu_share._profiling import advice, recording
+from gpu_share._profiling.output import replacing
+from gpu_share._profiling.record import Record
+from gpu_share._runtime import guarding
+from gpu_share._settings.env_file import LARGEST_FILE
+
+_LIMIT = _settings.variable("memory_limit")
+_VALUE = r"""[ \t]*(?:=[ \t]*(?:"[^"]*"|'[^']*'|[^#\r\n]*?))?(?=[ \t]*(?:#|\r|\n|$))"""
+
+
+def variables(record: Record) -> dict[str, str]:
+    """A per-program setting for each recommended cap. Programs without a name share the plain setting."""
+    named = {process.program for process in record.processes if process.named}
+    caps: dict[str, int] = {}
+    for program in advice.programs(record):
+        if program.recommended_cap_mib:
+            key = f"{_LIMIT}__{_process.override_key(program.name)}" if program.name in named else _LIMIT
+            caps[key] = max(caps.get(key, 0), program.recommended_cap_mib)
+    return {key: f"{cap}MiB" for key, cap in caps.items()}
+
+
+def write(record: Record, path: Path) -> list[str]:
+    """Set the per-program caps in the file, and say what was done."""
+    settings = variables(record)
+    # The plain setting would cap every other program that reads the file.
+    nameless = settings.pop(_LIMIT, None)
+    if settings:
+        data = edited(read(path), settings)
+        with replacing(path) as file:
+            file.write(data)
+    told = [f"Set {key}={value} in {path}" for key, value in settings.items()]
+    if nameless:
+        told.append(
+            f"A program without a name, such as `python -c`, was left out: it needs {_LIMIT}={nameless}"
+        )
+    return told or [f"No program has a recommended cap, so {path} was left as it is."]
+
+
+def read(path: Path) -> bytes:
+    """A settings file's bytes, none if it does not exist yet. Refuses one that is unreadable or too large."""
+    if not path.exists():
+        return b""
+    _text.read_text(path, limit=LARGEST_FILE, what="the --write-env file")
+    return path.read_bytes()
+
+
+def edited(data: bytes, settings: Mapping[str, str]) -> bytes:
+    """`data` with `settings` replaced in place or added. All else stays, down to encoding and line ends."""
+    codec = _text.encoding_of(data).removesuffix("-sig")
+    if codec in ("utf-16", "utf-32"):  # named byte order, so that the mark is kept as it is
+        codec += "-le" if data[0] == 0xFF else "-be"
+    try:
+        text = data.decode(codec)
+    except UnicodeDecodeError:
+        raise SettingsError(f"the --write-env file is damaged {codec} text; save it again as UTF-8") from None
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    pieces, missing = [], dict(settings)
+    for binding in parse_stream(io.StringIO(text.removeprefix(mark), newline="")):
+        piece, key = binding.original.string, (binding.key or "").upper()
+        if key in settings:
+            piece = re.sub(re.escape(key) + _VALUE, f"{key}={settings[key]}", piece, count=1, flags=re.I)
+            missing.pop(key, None)
+        pieces.append(piece)
+    text = "".join(pieces)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    if missing and text and not text.endswith(("\n", "\r")):
+        text += newline
+    return (mark + text + "".join(f"{key}={value}{newline}" for key, value in missing.items())).encode(codec)
+
+
+def verify(record: Record, plan: recording.Plan, environ: Mapping[str, str]) -> list[str]:
+    """Run the command again as `gpu-share run` would, under the recommended caps. Returns what failed."""
+    capped = {**environ, **variables(record)}
+    settings = _settings.load(program=_process.program_name(plan.command), environ=capped)
+    again = recording.record(replace(plan, tensors=False), None, guarding.child_environment(settings, capped))
+    caps = {program.name: program.recommended_cap_mib for program in advice.programs(record)}
+    failures = [f"the command ended with status {again.exit_status}"] if again.exit_status else []
+    for program in advice.programs(again):
+        cap, peak = caps.get(program.name), program.gpu_peak_mib
+        if cap and peak and peak > cap:
+            failures.append(f"{program.name} reached {peak:,} MiB, above its cap of {cap:,} MiB")
+    return failures

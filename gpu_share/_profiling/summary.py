@@ -1,0 +1,118 @@
+"""A record in a few lines, for the terminal or as JSON."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpu_share._profiling import advice
+from gpu_share._profiling.output import printable
+from gpu_share._profiling.record import Record
+from gpu_share._profiling.record_file import plain
+from gpu_share._profiling.tensors.findings import Analysis
+
+_MOST_HOST_ONLY = 8
+
+
+def as_data(record: Record) -> dict[str, Any]:
+    programs = advice.programs(record)
+    return {
+        "exit_status": record.exit_status,
+        "finished": record.finished,
+        "programs": plain(programs),
+        "job": plain(advice.job(record, programs)),
+        "gpus": [
+            {"uuid": g.uuid, "name": g.name, "card_peak_mib": g.used.peak, "per_process": g.per_process}
+            for g in record.gpus
+        ],
+        "tensors": [{"program": program, **plain(result)} for program, result in tensor_results(record)],
+        "notes": notes(record, programs),
+    }
+
+
+def show(record: Record, console: Console) -> None:
+    programs = advice.programs(record)
+    console.print(_table(record, programs))
+    say(console, *notes(record, programs))
+    for program, result in tensor_results(record):
+        say(console, "", f"{program}:", *result.text().split("\n"))
+
+
+def say(console: Console, *lines: str) -> None:
+    """Print lines that hold users' text: no markup, no control characters, and paths left unbroken."""
+    for line in lines:
+        console.print(Text(printable(line, longest=1000)), soft_wrap=True)
+
+
+def table(first: str, *figures: str) -> Table:
+    result = Table(box=None, pad_edge=False)
+    result.add_column(first, overflow="fold")
+    for heading in figures:
+        result.add_column(heading, justify="right", no_wrap=True)
+    return result
+
+
+def size(mib: float | None, otherwise: str = "unknown") -> str:
+    return otherwise if mib is None else f"{mib:,.0f} MiB"
+
+
+def tensor_results(record: Record) -> list[tuple[str, Analysis]]:
+    """For each program and device, the process with the highest peak: its workers repeat one another."""
+    best: dict[tuple[str, str], Analysis] = {}
+    for process in record.processes:
+        for result in process.tensors:
+            key = process.program, result.device
+            best[key] = max(best.get(key, result), result, key=lambda each: each.peak)
+    return sorted(((program, result) for (program, _), result in best.items()), key=lambda x: -x[1].peak)
+
+
+def notes(record: Record, programs: list[advice.Program]) -> list[str]:
+    found = []
+    if not record.finished:
+        found.append("The profiler was stopped before the command ended: the peaks are lower bounds.")
+    elif record.exit_status:
+        found.append(f"The command ended with status {record.exit_status}: the peaks are lower bounds.")
+    if not record.gpus:
+        found.append("No GPU was found, so its memory was not recorded.")
+    for gpu in record.gpus:
+        card = f"{gpu.name} ({gpu.uuid[:12]})"
+        whole = f"peaked at {size(gpu.used.peak)}" if gpu.used.peak else "has no figure either"
+        if not gpu.per_process:
+            found.append(f"The driver gives no per-process figure on {card}. The whole card {whole}.")
+        elif record.whole_card:
+            found.append(f"The whole of {card} {whole if gpu.used.peak else 'showed no use'}.")
+    if taken := [program.name for program in programs if program.basis == advice.DRIVER]:
+        found.append(
+            f"No PyTorch, TensorFlow or JAX allocator reported from {', '.join(taken[:5])}: that cap is from "
+            "what the driver showed, cache included, and may be more than is needed."
+        )
+    if record.tensors_asked and not tensor_results(record):
+        found.append(
+            "No tensor analysis arrived. It needs a program that uses PyTorch, has gpu-share installed in "
+            "its environment, and is not killed by a signal."
+        )
+    return found
+
+
+def _table(record: Record, programs: list[advice.Program]) -> Table:
+    result = table("Program", "Processes", "GPU peak", "Needed", "Host RAM", "Recommended cap")
+    known = bool(record.gpus) and all(gpu.per_process for gpu in record.gpus)
+
+    def row(name: str, count: int, each: advice.Program | advice.Job, needed: int | None) -> None:
+        gpu = size(each.gpu_peak_mib, "-" if known and not each.recommended_cap_mib else "unknown")
+        figures = gpu, size(needed, "-"), size(each.host_peak_mib), size(each.recommended_cap_mib, "-")
+        result.add_row(Text(printable(name, longest=60)), f"{count:,}", *figures)
+
+    shown = programs[: sum(bool(program.recommended_cap_mib) for program in programs) + _MOST_HOST_ONLY]
+    for program in shown:
+        row(program.name, program.processes, program, program.needed_mib)
+    if len(shown) < len(programs):
+        result.add_row(f"({len(programs) - len(shown):,} smaller programs)")
+    row(
+        "all together" if record.whole_card else "whole job",
+        len(record.processes),
+        advice.job(record, programs),
+        None,
+    )
+    return result

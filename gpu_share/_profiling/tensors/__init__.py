@@ -1,0 +1,1 @@
+"""Finds PyTorch memory that is held for nothing. `tracker` writes a `trace`, which `analysis` judges."""
