@@ -53,7 +53,7 @@ def read(file: Path) -> str:
     """A kernel file's text, or "" where it is missing or denied."""
     try:
         return os.fsdecode(file.read_bytes()).strip()
-    except OSError:
+    except (OSError, ValueError):
         return ""
 
 

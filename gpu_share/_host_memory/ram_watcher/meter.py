@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from . import proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-_COUNTING_SHARE = 0.003  # of one core, for exact counts that only a possibility asks for
+_COUNTING_SHARE = 0.0015  # of one core, for each of the two doubts that ask for an exact count
 
 
 class _Account:
@@ -55,7 +55,8 @@ class Meter:
         self._limit = limit
         self._accounts: dict[int, _Account] = {}
         self._counted = 0
-        self._next_count = 0.0
+        self._machine_then = 0
+        self._next_count = {False: 0.0, True: 0.0}  # by whether the machine's use has grown
 
     def excess_use(self, members: Mapping[int, proc.Process]) -> int | None:
         """The job's use if that is over the limit, else None. Never an estimate."""
@@ -68,11 +69,23 @@ class Meter:
             return None
         if len(accounts) == 1:
             return bound
-        likely = sum(account.likely for account in accounts)
-        if likely <= self._limit and time.monotonic() < self._next_count:
+        if sum(account.likely for account in accounts) > self._limit:
+            self._count()
+        elif not self._count_if_affordable():
             return None
-        # Processes are counted in turn, so an exit or a vfork in between can count pages twice.
-        return self._counted if self._count() > self._limit and self._count() > self._limit else None
+        if self._counted > self._limit:
+            self._count()  # processes are counted in turn, so an exit in between can count pages twice
+        return self._counted if self._counted > self._limit else None
+
+    def _count_if_affordable(self) -> bool:
+        """Copied pages, unlike churn, show in the machine's total, so that case has a budget of its own."""
+        grown = proc.machine_held() - self._machine_then > self._limit - self._counted
+        affordable = [
+            doubt for doubt in sorted({False, grown}) if time.monotonic() >= self._next_count[doubt]
+        ]
+        if affordable:
+            self._next_count[affordable[0]] = time.monotonic() + self._count() / _COUNTING_SHARE
+        return bool(affordable)
 
     def _update(self, members: Mapping[int, proc.Process]) -> None:
         accounts = {}
@@ -85,8 +98,10 @@ class Meter:
                 accounts[pid] = _Account(process)
         self._accounts = accounts
 
-    def _count(self) -> int:
+    def _count(self) -> float:
+        """Count exactly, and return the CPU time that took."""
         began = time.process_time()
+        self._machine_then = proc.machine_held()
         total = 0
         for pid, account in self._accounts.items():
             share = proc.share(pid)
@@ -98,8 +113,7 @@ class Meter:
         self._counted = max(total, *(account.held for account in self._accounts.values()))
         cost = time.process_time() - began
         self.counting_time += cost
-        self._next_count = time.monotonic() + cost / _COUNTING_SHARE
-        return self._counted
+        return cost
 
 
 def _borrows_memory(process: proc.Process, parent: proc.Process | None) -> bool:

@@ -97,6 +97,11 @@ def share(pid: int) -> int | None:
     return resident + _total(rollup, b"SwapPss")
 
 
+def machine_held() -> int:
+    """Like `held`, for the whole machine and with each page counted once."""
+    return _total(read("/proc/meminfo"), b"AnonPages", b"Shmem")
+
+
 def _total(text: bytes, *names: bytes) -> int:
     values = (text.partition(b"\n" + name + b":")[2].partition(b"kB")[0] for name in names)
     return sum(int(value) for value in values if value) * 1024
