@@ -10,6 +10,7 @@ from gpu_share._settings.model import (
     load,
     overridden_programs,
     source,
+    spelling,
     variable,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "load",
     "overridden_programs",
     "source",
+    "spelling",
     "variable",
 ]

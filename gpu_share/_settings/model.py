@@ -118,13 +118,18 @@ def source(settings: Settings, field: str) -> str:
 
 def describe(settings: Settings, field: str) -> str:
     """A field for a message: `GPU_SHARE_MEMORY_LIMIT=2g (from .env, line 3)`."""
-    return _quote(field, given(settings, field) or Given(_spell(field, getattr(settings, field)), "default"))
+    return _quote(field, given(settings, field) or Given(spelling(settings, field), "default"))
 
 
 def as_variables(settings: Settings) -> dict[str, str]:
     """The fields that are set, overrides resolved, as variables that give the same settings without the file."""
     fields = (field for field in _fields() if field in settings._given and field != "env_file")
-    return {variable(field): _spell(field, getattr(settings, field)) or "auto" for field in fields}
+    return {variable(field): spelling(settings, field) for field in fields}
+
+
+def spelling(settings: Settings, field: str) -> str:
+    """A field's value as one would write it, or "" if it has none."""
+    return _spell(field, getattr(settings, field)) or ("auto" if field == "overhead" else "")
 
 
 def for_children(settings: Settings) -> dict[str, str]:

@@ -1,0 +1,98 @@
+"""Prove a cap: have each framework allocate past it in a child, and see what the card shows."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from gpu_share import _devices
+from gpu_share._settings import Settings, for_children
+from gpu_share._sizes import mib
+
+_SAMPLE_SECONDS = 0.02
+_LONGEST_SECONDS = 600
+
+Verdict = Literal["held", "exceeded", "not checked"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One framework on one GPU. Sizes are bytes, or None if unknown."""
+
+    framework: str
+    verdict: Verdict
+    detail: str
+    device: int | None = None
+    cap: int | None = None
+    shown: int | None = None
+    allocated: int | None = None
+    guard: bool = False
+    guard_detail: str = ""
+
+
+def check(settings: Settings, framework: str) -> Iterator[Result]:
+    """Fill each visible GPU through `framework`, in a child that has `settings`."""
+    with tempfile.TemporaryDirectory() as folder:
+        answer, errors = Path(folder, "answer"), Path(folder, "errors")
+        with errors.open("wb") as output:
+            child = subprocess.Popen(
+                [sys.executable, "-m", "gpu_share._check.probe", framework, answer],
+                env={**os.environ, **for_children(settings)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        peaks = _watch(child)
+        if not answer.exists():
+            last = (errors.read_text(errors="replace").strip().splitlines() or ["no message"])[-1]
+            yield Result(
+                framework, "not checked", f"its process ended with status {child.returncode}: {last}"
+            )
+            return
+        probe = json.loads(answer.read_text())
+    guard = {"guard": probe["guard"], "guard_detail": probe["guard_detail"]}
+    if not probe["gpus"]:
+        yield Result(framework, "not checked", probe["reason"], **guard)
+    for gpu in probe["gpus"]:
+        shown = max(gpu["shown"] or 0, peaks.get(gpu["uuid"], 0)) or None
+        verdict, detail = _judge(gpu, shown)
+        yield Result(framework, verdict, detail, gpu["device"], gpu["cap"], shown, gpu["allocated"], **guard)
+
+
+def _watch(child: "subprocess.Popen[bytes]") -> dict[str, int]:
+    """The child's highest use of each card, sampled until it ends."""
+    peaks: dict[str, int] = {}
+    try:
+        for _ in range(int(_LONGEST_SECONDS / _SAMPLE_SECONDS)):
+            for card in _devices.visible():
+                used = (_devices.process_memory(card) or {}).get(child.pid, 0)
+                peaks[card.uuid] = max(peaks.get(card.uuid, 0), used)
+            try:
+                child.wait(_SAMPLE_SECONDS)
+                break
+            except subprocess.TimeoutExpired:
+                continue
+    finally:
+        child.kill()
+        child.wait()
+    return peaks
+
+
+def _judge(gpu: dict[str, Any], shown: int | None) -> tuple[Verdict, str]:
+    if gpu["cap"] is None:
+        return "exceeded", "this GPU has no cap"
+    seen = f"the card showed {mib(shown)}{'' if gpu['per_process'] else ' more than before'}" if shown else ""
+    if max(shown or 0, gpu["allocated"]) > gpu["cap"] or gpu["error"] is None:
+        return "exceeded", f"it allocated {mib(gpu['allocated'])}, and {seen or 'the card gives no figure'}"
+    if not gpu["out_of_memory"]:
+        return "not checked", f"it failed for another reason: {gpu['error']}"
+    if gpu["card_is_full"]:
+        return "not checked", f"the card was full after {mib(gpu['allocated'])}, before the cap was reached"
+    if not seen:
+        return "not checked", f"it was refused after {mib(gpu['allocated'])}, but the card gives no figure"
+    return "held", f"{seen}; refused after {mib(gpu['allocated'])} of data"

@@ -1,0 +1,74 @@
+"""`gpu-share check`: prove that the cap holds on this machine."""
+
+import json
+import os
+from dataclasses import asdict
+
+import click
+
+from gpu_share import _budget, _check, _devices, _settings
+from gpu_share._check import Result, fillers
+from gpu_share._errors import GpuShareError
+from gpu_share._runtime.reporting import is_installed
+from gpu_share._settings import Given, Settings
+from gpu_share._sizes import mib
+
+
+@click.command("check")
+@click.option(
+    "--memory", metavar="SIZE", default="", help="Check this cap instead of GPU_SHARE_MEMORY_LIMIT."
+)
+@click.option("--program", metavar="NAME", default="", help="Apply this program's overrides.")
+@click.option(
+    "--framework",
+    "frameworks",
+    multiple=True,
+    type=click.Choice(list(fillers.ALL)),
+    help="Check only this one; may be repeated. `driver` is CUDA itself, behind the guard.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(memory: str, program: str, frameworks: tuple[str, ...], as_json: bool) -> None:
+    """Allocate past the cap with each installed framework, and print what the card showed.
+
+    Exits with 1 if the cap did not hold, or if nothing could be checked.
+    """
+    settings = _settings.load(program=program, flags={"memory_limit": Given(memory, "--memory")})
+    _refuse_what_cannot_be_checked(settings)
+    results: list[Result] = []
+    for name in frameworks or [name for name in fillers.ALL if name == fillers.DRIVER or is_installed(name)]:
+        for result in _check.check(settings, name):
+            results.append(result)
+            if not as_json:
+                click.echo(_line(result))
+    verdicts = {result.verdict for result in results}
+    held = "held" in verdicts and "exceeded" not in verdicts
+    if as_json:
+        click.echo(json.dumps({"held": held, "results": [asdict(result) for result in results]}, indent=2))
+    else:
+        guards = {(result.guard, result.guard_detail): None for result in results if result.guard_detail}
+        for active, detail in guards:
+            click.echo(f"guard: {'on' if active else 'off'}: {detail}")
+        failure = "The cap did NOT hold." if "exceeded" in verdicts else "Nothing could be checked."
+        click.echo("The cap holds." if held else failure)
+    raise SystemExit(0 if held else 1)
+
+
+def _refuse_what_cannot_be_checked(settings: Settings) -> None:
+    if not _budget.limits(settings):
+        raise GpuShareError(
+            "nothing to check: no cap is set; give --memory 2GiB, or set GPU_SHARE_MEMORY_LIMIT"
+        )
+    if settings.unified_memory:
+        raise GpuShareError(
+            f"nothing was checked: with {_settings.describe(settings, 'unified_memory')}, filling the cap would "
+            "page the card out under its other users; check with GPU_SHARE_UNIFIED_MEMORY=false and a lower cap"
+        )
+    if _devices.order_is_certain(os.environ):
+        for index, card in enumerate(_devices.visible()):
+            _budget.cap(settings, index, card)
+
+
+def _line(result: Result) -> str:
+    where = "" if result.device is None else f" on GPU {result.device}"
+    cap = f" (cap {mib(result.cap)})" if result.cap else ""
+    return f"{result.framework}{where}{cap}: {result.verdict}: {result.detail}"

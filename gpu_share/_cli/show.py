@@ -1,0 +1,94 @@
+"""`gpu-share show`: the settings in force, and where each came from."""
+
+import json
+from typing import Any
+
+import click
+
+from gpu_share import _budget, _devices, _settings
+from gpu_share._settings import Settings
+from gpu_share._sizes import mib
+
+
+@click.command("show")
+@click.option("--program", metavar="NAME", default="", help="Apply this program's overrides.")
+@click.option("--env-file", metavar="FILE", help="Read this file instead of .env.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["env", "docker", "apptainer"]),
+    help="Print the settings for one container: an env file, or arguments.",
+)
+def command(program: str, env_file: str | None, as_json: bool, style: str | None) -> None:
+    """Print the settings in force and where each came from."""
+    if as_json and style:
+        raise click.UsageError("--json and --format each choose the output; give one of them")
+    settings = _settings.load(program=program, env_file=env_file)
+    if style:
+        from gpu_share._compose import formats
+
+        click.echo(formats.render(settings, style).rstrip("\n"))  # type: ignore[arg-type]
+        return
+    shown = {
+        "settings": _rows(settings),
+        "programs": {
+            name: _differences(settings, _settings.load(program=name, env_file=env_file))
+            for name in ([] if program else _settings.overridden_programs(settings))
+        },
+        "gpus": _gpus(settings),
+    }
+    click.echo(json.dumps(shown, indent=2) if as_json else _as_text(shown))
+
+
+def _rows(settings: Settings) -> dict[str, dict[str, str | None]]:
+    return {
+        _settings.variable(field): {
+            "value": _settings.spelling(settings, field) or None,
+            "source": _settings.source(settings, field),
+        }
+        for field in Settings.model_fields
+    }
+
+
+def _differences(common: Settings, own: Settings) -> dict[str, dict[str, str | None]]:
+    base = _rows(common)
+    return {name: row for name, row in _rows(own).items() if row != base[name]}
+
+
+def _gpus(settings: Settings) -> list[dict[str, Any]]:
+    caps = (
+        (index, card, _budget.cap(settings, index, card)) for index, card in enumerate(_devices.visible())
+    )
+    return [
+        {
+            "device": index,
+            "uuid": card.uuid,
+            "name": card.name,
+            "total": card.total,
+            "cap": cap.size if cap else None,
+            "overhead": cap.overhead if cap else None,
+        }
+        for index, card, cap in caps
+    ]
+
+
+def _as_text(shown: dict[str, Any]) -> str:
+    lines = _table(shown["settings"])
+    for program, rows in shown["programs"].items():
+        lines += [
+            "",
+            f"For {program}:",
+            *(_table(rows) or ["nothing differs: the environment outranks the file"]),
+        ]
+    lines.append("")
+    for gpu in shown["gpus"]:
+        cap = f"cap {mib(gpu['cap'])}, of which {mib(gpu['overhead'])} overhead" if gpu["cap"] else "no cap"
+        lines.append(f"GPU {gpu['device']} ({gpu['name']}, {mib(gpu['total'])}): {cap}")
+    return "\n".join(lines if shown["gpus"] else [*lines, "No GPU is visible."])
+
+
+def _table(rows: dict[str, dict[str, str | None]]) -> list[str]:
+    values = {name: row["value"] or "-" for name, row in rows.items()}
+    width = max(map(len, values.values()), default=0)
+    return [f"{name:<28} {values[name]:<{width}}  {row['source']}" for name, row in rows.items()]
