@@ -5,7 +5,7 @@ import sys
 
 from PIL import Image, ImageDraw, ImageFont
 
-_WORDS = ["the", "of", "page", "line", "memory", "card", "share", "printed", "scanned", "archive", "library", "volume", "chapter", "letter"]
+_WORDS = ("the", "of", "page", "line", "memory", "printed", "scanned", "archive", "library", "chapter")
 
 
 def page(width: int = 2480, height: int = 3508, seed: int = 0) -> Image.Image:

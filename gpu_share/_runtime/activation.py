@@ -53,19 +53,20 @@ class Runtime:
             self._begun = True
             if self._books and not arguments and self._environment == _our_variables():
                 return self._books
-            settings = _settings.load(arguments=arguments)
-            if _settings.given(settings, "log_level"):
-                log.setLevel(settings.log_level.upper())
-            books = self._books or Books(settings, guarding.GuardStatus(False))
-            with books.lock:
-                books.settings = settings
-                books.guard = guarding.guard_this_process(
-                    settings, books.ceiling[0] if books.ceiling else None
-                )
-            children.bequeath(settings)
-            self._limit_host_memory(settings)
-            self._books, self._applied, self._environment = books, False, _our_variables()
-            return books
+            self._applied = False
+            return self._put_in_force(_settings.load(arguments=arguments))
+
+    def _put_in_force(self, settings: Settings) -> Books:
+        if _settings.given(settings, "log_level"):
+            log.setLevel(settings.log_level.upper())
+        books = self._books or Books(settings, guarding.GuardStatus(False))
+        with books.lock:
+            books.settings = settings
+            books.guard = guarding.guard_this_process(settings, books.ceiling[0] if books.ceiling else None)
+        children.bequeath(settings)
+        self._limit_host_memory(settings)
+        self._books, self._environment = books, _our_variables()
+        return books
 
     def apply(self, arguments: Mapping[str, object]) -> Books:
         """Cap this process and its children, from now on."""
@@ -73,7 +74,8 @@ class Runtime:
             books = self.prepare(arguments)
             if not self._applied:
                 guarding.insist(books.settings, books.guard)
-                _take_a_place(books.settings)
+                if (placed := _take_a_place(books.settings)) is not books.settings:
+                    self._put_in_force(placed)
                 _check_cards(books)
                 books.refresh()
                 pools.keep_retention(books)
@@ -166,13 +168,13 @@ def _our_variables() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if key.upper().startswith("GPU_SHARE_")}
 
 
-def _take_a_place(settings: Settings) -> None:
-    if settings.reserve or any(key.startswith("_GPU_SHARE_RESERV") for key in os.environ):
-        from gpu_share import _ledger
+def _take_a_place(settings: Settings) -> Settings:
+    """Join the reservation that this process was started in, or make one under RESERVE."""
+    if not (settings.reserve or "_GPU_SHARE_RESERVATIONS" in os.environ):
+        return settings
+    from gpu_share import _ledger
 
-        _ledger.rejoin()
-        if settings.reserve:
-            _ledger.reserve_for_process(settings)
+    return settings if _ledger.rejoin() or not settings.reserve else _ledger.reserve_for_process(settings)
 
 
 def _check_cards(books: Books) -> None:
