@@ -1,4 +1,7 @@
-"""GPU memory caps that hold as nvidia-smi shows them, set at run time."""
+"""GPU memory caps that hold as nvidia-smi shows them, set at run time.
+
+PYTEST_DONT_REWRITE: the start-up hook imports this package before pytest meets it as a plugin.
+"""
 
 # This file runs at every interpreter start that has a GPU_SHARE_ variable, so its names load on first use.
 from gpu_share import _process as _process  # notes the starting folder before the program can leave it

@@ -23,8 +23,8 @@ class Runtime:
 
     def __init__(self) -> None:
         self._books: Books | None = None
-        self._begun = self._applied = False
-        self._environment: dict[str, str] = {}
+        self._begun = self._applied = self._standing_by = False
+        self._environment: dict[str, str] | None = None
         self.frameworks: dict[str, str] = {}
         self.adapters: dict[str, Adapter] = {}
         self.attached: list[Adapter] = []
@@ -56,13 +56,20 @@ class Runtime:
             self._applied = False
             return self._put_in_force(_settings.load(arguments=arguments))
 
+    def stand_by(self) -> Books:
+        """`prepare` afresh, and load the guard even without a cap, for a process whose caps come later."""
+        with self._lock:
+            self._standing_by, self._environment = True, None
+            return self.prepare({})
+
     def _put_in_force(self, settings: Settings) -> Books:
         if _settings.given(settings, "log_level"):
             log.setLevel(settings.log_level.upper())
         books = self._books or Books(settings, guarding.GuardStatus(False))
         with books.lock:
             books.settings = settings
-            books.guard = guarding.guard_this_process(settings, books.ceiling[0] if books.ceiling else None)
+            ceiling = books.ceiling[0] if books.ceiling else None
+            books.guard = guarding.guard_this_process(settings, ceiling, idle=self._standing_by)
         children.bequeath(settings)
         self._limit_host_memory(settings)
         self._books, self._environment = books, _our_variables()
@@ -102,8 +109,8 @@ class Runtime:
     def _set_ceiling(self, books: Books, ceiling: tuple[int, str] | None) -> None:
         with books.lock:
             books.ceiling = ceiling
-            if books.guard.active:
-                guarding.guard_this_process(books.settings, ceiling[0] if ceiling else None)
+            # Also where the guard came too late for this process: children are guarded all the same.
+            guarding.guard_this_process(books.settings, ceiling[0] if ceiling else None, idle=True)
             books.refresh()
 
     def _limit_host_memory(self, settings: Settings) -> None:

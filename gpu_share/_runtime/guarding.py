@@ -21,9 +21,12 @@ class GuardStatus:
     no_driver: bool = False
 
 
-def guard_this_process(settings: Settings, ceiling: int | None = None) -> GuardStatus:
-    """Load the guard, or give new limits to the one that is loaded. Touches neither CUDA nor NVML."""
-    return _attempt(settings, ceiling, os.environ, guard.load)
+def guard_this_process(settings: Settings, ceiling: int | None = None, *, idle: bool = False) -> GuardStatus:
+    """Load the guard, or give new limits to the one that is loaded. Touches neither CUDA nor NVML.
+
+    With `idle` that is done even if there is nothing to enforce.
+    """
+    return _attempt(settings, ceiling, os.environ, guard.load, idle=idle)
 
 
 def child_environment(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
@@ -64,6 +67,8 @@ def _attempt(
     ceiling: int | None,
     environ: MutableMapping[str, str],
     install: Callable[[guard.Config], None],
+    *,
+    idle: bool = False,
 ) -> GuardStatus:
     if settings.guard == "off":
         return GuardStatus(False, f"it is switched off by {describe(settings, 'guard')}")
@@ -71,7 +76,8 @@ def _attempt(
     if ceiling:
         limits.append(Limit.everywhere(Amount(bytes=ceiling)))
     if not (
-        limits
+        idle
+        or limits
         or settings.job_limit
         or settings.unified_memory
         or settings.pool_retain
