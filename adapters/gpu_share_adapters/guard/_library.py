@@ -25,7 +25,7 @@ def load(folder: str) -> None:
     if not hasattr(library, "gpu_share_configure_v1"):
         raise Unavailable(
             "the CUDA driver was loaded before the guard; call gpu_share.apply() before importing "
-            "a framework, or start the program with `gpu-share run`"
+            "a framework or starting NVML, or start the program with `gpu-share run`"
         )
     if library.gpu_share_configure_v1() != 0:
         raise Unavailable("the guard in this process cannot read the limits; use one version of gpu-share")

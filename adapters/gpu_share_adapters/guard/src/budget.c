@@ -21,14 +21,12 @@ static int64_t now(void) {
 }
 
 static void measure_self(Device *device) {
+  SPARE_CAPTURES;
   unsigned flags;
   int primary = 0;
   real.cuDevicePrimaryCtxGetState(device->index, &flags, &primary);
   int contexts = device->created_contexts + (primary != 0);
-  if (contexts && !device->asked_nvml) {
-    device->nvml = nvml_card(device->uuid);
-    device->asked_nvml = true;
-  }
+  if (contexts && !device->asked_nvml) device->asked_nvml = nvml_card(device->uuid, &device->nvml);
   int64_t start = now();
   Bytes shown = nvml_use(device->nvml, getpid());
   caches_read(device); /* after NVML: a pool that shrinks in between must make the figure too high, not too low */

@@ -5,6 +5,7 @@
 #include "table.h"
 
 Bytes pool_figure(const Pool *pool, int attribute) {
+  SPARE_CAPTURES;
   uint64_t value;
   return real.cuMemPoolGetAttribute(pool->handle, attribute, &value) == SUCCESS ? bounded(value) : 0;
 }
@@ -22,6 +23,7 @@ Pool *pool_add(Device *device, Handle handle, bool managed) {
 }
 
 static Pool *adopt(Device *device, int (*get)(Handle *, int)) {
+  SPARE_CAPTURES;
   Handle handle;
   if (get(&handle, device->index) != SUCCESS) return NULL;
   uint64_t threshold = (uint64_t)device->limits.retain;
@@ -50,8 +52,10 @@ static void pool_count(Device *device, Pool *pool, Bytes reserved) {
 void pool_read(Device *device, Pool *pool) { pool_count(device, pool, pool_figure(pool, POOL_RESERVED)); }
 
 void graph_memory_read(Device *device) {
+  if (!device->has_graphs) return;
+  SPARE_CAPTURES;
   uint64_t reserved;
-  if (!device->has_graphs || real.cuDeviceGetGraphMemAttribute(device->index, GRAPH_RESERVED, &reserved)) return;
+  if (real.cuDeviceGetGraphMemAttribute(device->index, GRAPH_RESERVED, &reserved)) return;
   if (bounded(reserved) < device->graph_reserved) device->graph_trims++;
   device->counted += bounded(reserved) - device->graph_reserved;
   device->graph_reserved = bounded(reserved);
@@ -60,6 +64,7 @@ void graph_memory_read(Device *device) {
 void caches_read(Device *device) {
   for (Pool **link = &device->pools, *pool; (pool = *link);) {
     if (pool->abandoned && !pool_figure(pool, POOL_USED)) {
+      SPARE_CAPTURES;
       table_take(POOL, (uintptr_t)pool->handle, &(Entry){0});
       real.cuMemPoolDestroy(pool->handle);
       pool_count(device, pool, 0);
@@ -75,11 +80,16 @@ void caches_read(Device *device) {
 
 bool caches_trim(Device *device) {
   Bytes before = device->counted + device->managed;
-  int mode = CAPTURE_RELAXED;
-  real.cuThreadExchangeStreamCaptureMode(&mode);
+  SPARE_CAPTURES;
   for (Pool *pool = device->pools; pool; pool = pool->next) real.cuMemPoolTrimTo(pool->handle, 0);
   if (device->graph_reserved) real.cuDeviceGraphMemTrim(device->index);
-  real.cuThreadExchangeStreamCaptureMode(&mode);
   caches_read(device);
   return device->counted + device->managed < before;
+}
+
+void caches_await(Device *device, Handle stream) {
+  SPARE_CAPTURES;
+  device_unlock(device);
+  real.cuStreamSynchronize(stream);
+  device_lock(device->index);
 }

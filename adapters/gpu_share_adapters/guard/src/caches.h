@@ -16,3 +16,5 @@ void graph_memory_read(Device *device);
 void caches_read(Device *device);
 /* Give back what is not in use. False if that was nothing. */
 bool caches_trim(Device *device);
+/* What was freed in stream order can be trimmed only once the stream has got that far. Unlocks meanwhile. */
+void caches_await(Device *device, Handle stream);

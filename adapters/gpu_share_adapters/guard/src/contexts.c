@@ -1,6 +1,7 @@
 /* Contexts: they cost memory themselves, and take their allocations with them when they go. */
 #include "budget.h"
 #include "caches.h"
+#include "nvml.h"
 #include "table.h"
 
 static bool primary_is_active(int index) {
@@ -12,7 +13,9 @@ static bool primary_is_active(int index) {
 /* The guess may be too high, so it only keeps a context from a job whose other processes left no room. */
 static bool claim_context(Device *device) {
   Bytes guess = device->limits.overhead > 0 ? lower(device->limits.overhead, device->context_guess) : device->context_guess;
-  return budget_claim(device, lower(guess, device->limits.cap));
+  if (!budget_claim(device, lower(guess, device->limits.cap))) return false;
+  if (device_is_capped(device)) nvml_start();
+  return true;
 }
 
 static bool confirm_context(Device *device, Bytes used) {

@@ -48,10 +48,3 @@ int driver_stream_device(Handle stream) {
   real.cuCtxPopCurrent_v2(&context);
   return device;
 }
-
-void driver_wait(Handle stream) {
-  int mode = CAPTURE_RELAXED;
-  real.cuThreadExchangeStreamCaptureMode(&mode);
-  real.cuStreamSynchronize(stream);
-  real.cuThreadExchangeStreamCaptureMode(&mode);
-}

@@ -130,5 +130,8 @@ int driver_attribute(int device, int attribute);
 Handle driver_context(void);
 int driver_device(void);
 int driver_stream_device(Handle stream);
-/* Wait for a stream without breaking a capture that another thread has under way. */
-void driver_wait(Handle stream);
+
+/* Most calls, even asking a pool for its size, spoil a stream capture that is under way in any thread.
+ * To the end of the enclosing block, this thread's calls do not. */
+#define SPARE_CAPTURES __attribute__((cleanup(swap_capture_mode))) int capture_mode = CAPTURE_RELAXED; swap_capture_mode(&capture_mode)
+static inline void swap_capture_mode(int *mode) { real.cuThreadExchangeStreamCaptureMode(mode); }

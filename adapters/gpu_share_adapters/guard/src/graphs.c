@@ -77,9 +77,8 @@ static int remember(int result, const Handle *executable, Handle graph) {
 static bool claim(Device *device, Bytes size, Handle stream) {
   if (budget_claim(device, size)) return true;
   if (!device->graph_reserved) return false;
-  device_unlock(device);
-  driver_wait(stream);
-  return budget_claim(device_lock(device->index), size);
+  caches_await(device, stream);
+  return budget_claim(device, size);
 }
 
 /* Claim on each device from `index` on, always in this order, and then make the call. */

@@ -2,16 +2,20 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { INSUFFICIENT_SIZE = 7, USUAL_PROCESSES = 64 };
+enum { INSUFFICIENT_SIZE = 7, USUAL_PROCESSES = 64, WAIT_US = 200, MOST_WAITS = 5000 };
 typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
 
 static int (*card_by_uuid)(const char *, void **);
 static int (*list_processes)(void *, unsigned *, Process *);
+static atomic_bool ready;
 
-static void start(void) {
+static void *start(void *unused) {
   void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
   int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
   if (init && init() == 0) {
@@ -20,18 +24,36 @@ static void start(void) {
     if (!list_processes) list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
   }
   dlerror();
+  ready = true;
+  return unused;
 }
 
-void *nvml_card(const char *uuid) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, start);
+void nvml_start(void) {
+  static atomic_bool begun;
+  if (atomic_exchange(&begun, true)) return;
+  pthread_t thread;
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before); /* the program's signals are not for our thread */
+  if (pthread_create(&thread, NULL, start, NULL) == 0) pthread_detach(thread);
+  else start(NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* The wait is bounded: a library that starts CUDA in its constructor holds the loader's lock, which our
+ * thread needs. Until it is done the process counts for itself. */
+bool nvml_card(const char *uuid, void **card) {
+  static atomic_int waits;
+  nvml_start();
+  while (!ready && waits++ < MOST_WAITS) usleep(WAIT_US);
+  if (!ready) return false;
   for (int mig = 0; mig < 2 && card_by_uuid && list_processes; mig++) {
     char name[48];
-    void *card;
     snprintf(name, sizeof name, "%s-%s", mig ? "MIG" : "GPU", uuid);
-    if (card_by_uuid(name, &card) == 0) return card;
+    if (card_by_uuid(name, card) == 0) return true;
   }
-  return NULL;
+  *card = NULL;
+  return true;
 }
 
 Bytes nvml_use(void *card, pid_t pid) {

@@ -24,9 +24,13 @@ static int forward(const Request *r) {
 /* Lock the device of a pool. NULL for pools of host memory and those imported from another process. */
 static Device *lock_pool(Handle handle, Pool **pool) {
   Entry entry;
+  if (table_get(POOL, (uintptr_t)handle, &entry)) {
+    *pool = entry.owner;
+    return device_lock(entry.device);
+  }
+  SPARE_CAPTURES;
   int count = 0;
-  if (!table_get(POOL, (uintptr_t)handle, &entry)) real.cuDeviceGetCount(&count);
-  else return *pool = entry.owner, device_lock(entry.device);
+  real.cuDeviceGetCount(&count);
   for (int index = 0; index < count; index++) { /* a default pool, seen for the first time? */
     Handle candidate;
     if (real.cuDeviceGetDefaultMemPool(&candidate, index) != SUCCESS || candidate != handle) continue;
@@ -39,13 +43,6 @@ static Device *lock_pool(Handle handle, Pool **pool) {
   return NULL;
 }
 
-/* Memory freed in stream order can be trimmed only once the stream has got that far. */
-static void wait_unlocked(Device *device, Handle stream) {
-  device_unlock(device);
-  driver_wait(stream);
-  device_lock(device->index);
-}
-
 /* Near a limit, or when the pool must grow: is there room for what this request is likely to add? */
 static bool claim_growth(Device *device, Pool *pool, const Request *request) {
   int capturing = 0;
@@ -55,7 +52,7 @@ static bool claim_growth(Device *device, Pool *pool, const Request *request) {
   Bytes idle = pool->reserved - pool_figure(pool, POOL_USED), growth = round_up(request->size, CHUNK);
   if (idle >= bounded(request->size) || budget_claim(device, growth)) return true;
   if (idle < CHUNK) return false;
-  wait_unlocked(device, stream_of(request));
+  caches_await(device, stream_of(request));
   return budget_claim(device, growth);
 }
 
@@ -78,7 +75,7 @@ static int allocate(const Request *request) {
     if (device->joined) watch_shrinking = true;
     if (!budget_confirm(device, used) && result == SUCCESS) { /* the idle memory was of no use to this stream */
       real.cuMemFreeAsync(*request->address, stream_of(request));
-      wait_unlocked(device, stream_of(request));
+      caches_await(device, stream_of(request));
       caches_trim(device);
       return budget_refuse(device, size);
     }

@@ -8,7 +8,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Entry *entries;
 static size_t capacity, count;
-static atomic_size_t count_of[KINDS]; /* lets a launch or a free skip the lock when it cannot be ours */
+/* All keys of a kind lie between these. Pools have addresses of their own, so freeing into one takes no lock. */
+static _Atomic uint64_t lowest[KINDS], highest[KINDS];
 
 /* The upper half of the product: the low bits of device addresses are all zero. */
 static size_t home(uint64_t key) { return ((key ^ key >> 21) * 0x9e3779b97f4a7c15u >> 32) & (capacity - 1); }
@@ -35,7 +36,6 @@ static bool grow(void) {
 static void erase(size_t gap) {
   size_t mask = capacity - 1;
   count--;
-  count_of[entries[gap].kind]--;
   for (size_t at = (gap + 1) & mask; entries[at].kind; at = (at + 1) & mask) {
     if (((at - home(entries[at].key)) & mask) < ((at - gap) & mask)) continue;
     entries[gap] = entries[at];
@@ -49,10 +49,9 @@ bool table_put(Entry entry) {
   bool fits = 2 * count < capacity || grow();
   if (fits) {
     Entry *slot = place(entry.kind, entry.key);
-    if (!slot->kind) {
-      count++;
-      count_of[entry.kind]++;
-    }
+    if (!slot->kind) count++;
+    if (!highest[entry.kind] || entry.key < lowest[entry.kind]) lowest[entry.kind] = entry.key;
+    if (entry.key > highest[entry.kind]) highest[entry.kind] = entry.key;
     *slot = entry;
   }
   pthread_mutex_unlock(&lock);
@@ -60,7 +59,7 @@ bool table_put(Entry entry) {
 }
 
 static bool look_up(Kind kind, uint64_t key, Entry *found, bool take) {
-  if (!count_of[kind]) return false;
+  if (!key || key < lowest[kind] || key > highest[kind]) return false;
   pthread_mutex_lock(&lock);
   Entry *slot = place(kind, key);
   bool present = slot->kind;
@@ -89,5 +88,5 @@ void table_after_fork(void) {
   pthread_mutex_init(&lock, NULL);
   entries = NULL;
   capacity = count = 0;
-  for (int kind = 0; kind < KINDS; kind++) count_of[kind] = 0;
+  for (int kind = 0; kind < KINDS; kind++) lowest[kind] = highest[kind] = 0;
 }
