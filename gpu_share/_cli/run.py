@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import sys
+import warnings
 
 import click
 
@@ -89,6 +90,9 @@ def _load(
             raise click.UsageError(f"{flag} is empty; write a size such as 4GiB")
     settings = _settings.load(program=_process.program_name(list(argv)), flags=flags, env_file=env_file)
     log.setLevel(settings.log_level.upper())
+    warnings.formatwarning = lambda message, *_, **__: (
+        f"{message}\n"
+    )  # our source line tells an operator nothing
     return settings
 
 

@@ -5,15 +5,24 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpu_share._devices.card import NVIDIA, Card
+from gpu_share._devices.card import AMD, NVIDIA, Card
 from gpu_share._errors import SettingsError
+from gpu_share._log import log
 
-# Each prints a line of architectures. They run in another process, so that this one loads no framework.
-_BUILDS = {
-    "torch": "import torch; print('\\n', getattr(torch._C, '_cuda_getArchFlags', str)() or '')",
-    "tensorflow": "import tensorflow as tf; "
-    "print('\\n', *tf.sysconfig.get_build_info().get('cuda_compute_capabilities', []))",
-}
+# Each prints a line of architectures, or a vendor if the build does not name them. They run in another
+# process, so that this one loads no framework.
+_TORCH = """
+import torch
+print("\\n", getattr(torch._C, "_cuda_getArchFlags", str)() or "")
+"""
+_TENSORFLOW = """
+import importlib.util, runpy
+spec = importlib.util.find_spec("tensorflow") or __import__("tensorflow")
+build = runpy.run_path(spec.submodule_search_locations[0] + "/python/platform/build_info.py")["build_info"]
+vendor = "nvidia" if build.get("is_cuda_build") else "amd" if build.get("is_rocm_build") else ""
+print("\\n", *build.get("cuda_compute_capabilities") or [vendor])
+"""
+_BUILDS = {"torch": _TORCH, "tensorflow": _TENSORFLOW}
 FRAMEWORKS = tuple(_BUILDS)
 _CUDA_TARGET = re.compile(r"(sm|compute)_([0-9]{1,2})([0-9])([af]?)")
 
@@ -52,6 +61,8 @@ def parse_capability(text: str) -> tuple[int, int]:
 
 def runs_on(card: Card, architectures: Sequence[str]) -> bool:
     """Whether code built for any of these architectures runs on the card."""
+    if card.vendor in architectures:
+        return True
     if card.vendor != NVIDIA:
         return any(target.partition(":")[0] == card.architecture for target in architectures)
     targets = filter(None, map(_CUDA_TARGET.fullmatch, architectures))
@@ -68,7 +79,7 @@ def _covers(target: re.Match[str], capability: tuple[int, int]) -> bool:
 
 
 def built_for(framework: str) -> tuple[str, ...]:
-    """The architectures that the installed framework was built for. Takes as long as importing it."""
+    """The architectures that the installed framework was built for. For torch this takes seconds."""
     import subprocess
 
     done = subprocess.run(
@@ -80,4 +91,7 @@ def built_for(framework: str) -> tuple[str, ...]:
             f"--framework {framework}: {sys.executable} cannot import it ({reason}); "
             "install gpu-share beside it, or use --min-capability"
         )
-    return tuple(done.stdout.decode(errors="replace").splitlines()[-1].split())
+    targets = tuple(done.stdout.decode(errors="replace").splitlines()[-1].split())
+    if targets in ((NVIDIA,), (AMD,)):
+        log.warning("this %s does not name its architectures; every %s card passes", framework, targets[0])
+    return targets

@@ -18,11 +18,15 @@ A process started with `reservation.variables` is part of the job even without t
 import os
 import shlex
 import sys
+from dataclasses import replace
 
+from gpu_share import _devices
+from gpu_share._devices import cuda_driver
 from gpu_share._ledger.needs import go_without_gpu, pinned, request
 from gpu_share._ledger.queue import Ledger, NoRoomError, Request, Ticket
 from gpu_share._ledger.record import POLICIES, LedgerError
 from gpu_share._ledger.reservation import Reservation, rejoin
+from gpu_share._log import log
 from gpu_share._settings import Settings
 
 __all__ = [
@@ -52,6 +56,10 @@ def reserve_for_process(settings: Settings) -> Settings:
     need = request(settings, command=shlex.join(sys.orig_argv))
     if need is None:
         return settings
+    if len(_devices.everything()) > 1 and cuda_driver.count():
+        log.warning("CUDA has started, so GPU 0 is reserved and no other is hidden; call apply() earlier")
+        first = _devices.visible()[:1]
+        need = replace(need, sizes={card: size for card, size in need.sizes.items() if card in first})
     settings = pinned(settings)
     Ledger(settings.state_dir).reserve(need, pid=os.getpid()).adopt()
     return settings

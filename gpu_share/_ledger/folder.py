@@ -7,12 +7,12 @@ itself makes each reading and writing of records one step.
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import re
 import signal
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +20,9 @@ from dataclasses import dataclass
 from gpu_share._ledger import members, record
 from gpu_share._ledger.record import LedgerError, NewerFormatError, Record
 from gpu_share._log import log
+
+if sys.platform != "win32":  # there the commands still load, and `locked` refuses
+    import fcntl
 
 # Not under TMPDIR, which differs between users, nor in /dev/shm, which systemd empties at a logout.
 DEFAULT = "/tmp/gpu-share"
@@ -35,7 +38,7 @@ _CURES = {
     errno.EMFILE: "raise the limit on open files (ulimit -n)",
 }
 # Never follow a link, and never hang on a named pipe.
-_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
+_SAFELY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 _LONG_LOCK_SECONDS = 10
 
 
@@ -79,6 +82,8 @@ class Folder:
             raise LedgerError(f"the ledger {self.path} cannot be used: {error.strerror}; {cure}") from error
 
     def _open(self) -> int:
+        if sys.platform == "win32":
+            raise LedgerError("reservations need Linux; unset GPU_SHARE_RESERVE, or use WSL")
         if os.path.islink(self.path):
             raise LedgerError(
                 f"the ledger {self.path} is a symbolic link, which is not followed; "

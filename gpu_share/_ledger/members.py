@@ -58,6 +58,12 @@ def open_files(pid: int) -> Iterator[str]:
             continue
 
 
+def has_gpu_driver(pid: int) -> bool:
+    """Whether a process has loaded a GPU driver, without which it holds no GPU memory."""
+    mapped = _read(f"/proc/{pid}/maps")
+    return b"libcuda." in mapped or b"libhsa-runtime" in mapped
+
+
 def _numbers(folder: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(folder) if name.isdigit()]

@@ -42,7 +42,7 @@ def account(total: int, used: int, holdings: Sequence[Holding], outside_before: 
     unseen = sum(holding.size for holding in holdings if holding.used is None)
     outside = min(unexplained, max(unexplained - unseen, outside_before))
     booked = sum(max(holding.size, holding.used or 0) for holding in holdings)
-    return Space(total, booked, outside, len(holdings))
+    return Space(total, booked, outside)
 
 
 def choose(job: Record, spaces: Mapping[str, Space], last_turn: str | None = None) -> list[str]:

@@ -1,7 +1,6 @@
 """Asking for room, and waiting for it in turn."""
 
 import os
-import pwd
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +38,7 @@ class Request:
     command: str = ""
 
     def __str__(self) -> str:
-        sizes = sorted(set(self.sizes.values()))
+        sizes = sorted(set(self.sizes.values())) or [0]
         amount = mib(sizes[0]) + (f" to {mib(sizes[-1])}" if sizes[1:] else "")
         return amount + (f" on each of {self.gpus} GPUs" if self.gpus > 1 else "")
 
@@ -157,6 +156,10 @@ class Ticket:
         return next((holding[name] for name in reversed(self._outer) if name in holding), None)
 
     def _measure(self, entries: Sequence[Entry]) -> dict[str, Space]:
+        if sum(size <= (card.total or 0) for card, size in self._request.sizes.items()) < self._record.gpus:
+            raise SettingsError(
+                f"{self._request} can never fit on the GPUs that this job may use; ask for less"
+            )
         return {uuid: usage.survey(card, entries).space for uuid, card in self._cards.items()}
 
     def _within(self, parent: Record, rivals: Sequence[Entry]) -> dict[str, Space]:
@@ -214,11 +217,7 @@ class Ticket:
 
 
 def _first_record(request: Request, pid: int | None) -> Record:
-    uid = os.geteuid()
-    try:
-        user = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        user = str(uid)
+    uid, user = _account()
     return Record(
         ticket=0,
         sizes={card.uuid: size for card, size in request.sizes.items()},
@@ -231,6 +230,17 @@ def _first_record(request: Request, pid: int | None) -> Record:
         pid=pid,
         namespace=members.namespace(),
     )
+
+
+def _account() -> tuple[int, str]:
+    try:
+        import pwd
+
+        return os.geteuid(), pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # a container may run under a user that has no name
+        return os.geteuid(), str(os.geteuid())
+    except ImportError:
+        return 0, ""
 
 
 def _compete(other: Record, job: Record) -> bool:

@@ -87,9 +87,15 @@ class Reservation:
             found = usage.measure([entry], processes, memory.used if memory else 1)
             if found:
                 used[card.uuid] = found[self._name]
+            elif self._is_idle():
+                used[card.uuid] = 0
         if used == self._record.used or self._update(patience=0.05, used=used):
             with contextlib.suppress(OSError):
                 os.utime(self.descriptors[0])
+
+    def _is_idle(self) -> bool:
+        pids = list(members.carriers(self._name))
+        return bool(pids) and not any(map(members.has_gpu_driver, pids))
 
     def _update(self, patience: float, **changes: Any) -> bool:
         """These details only refine the accounts, so a job never fails or waits long for them."""

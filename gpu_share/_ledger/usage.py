@@ -35,10 +35,11 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     used = {entry.name: seen.get(entry.name, _reported(entry, card)) for entry in holders}
     # A nested job is part of its parent's reservation.
     outermost = [entry for entry in holders if entry.record.parent not in used]
-    holdings = [Holding(entry.record.sizes[card.uuid], used[entry.name]) for entry in outermost]
+    # A job without a cap has reserved nothing, so its memory counts as outside the ledger.
+    holdings = [Holding(size, used[e.name]) for e in outermost if (size := e.record.sizes[card.uuid])]
     newest = max((entry.record for entry in outermost), key=lambda job: job.since, default=None)
     space = account(card.total or 0, in_use, holdings, newest.outside.get(card.uuid, 0) if newest else 0)
-    return Survey(replace(space, group=card.vendor), used)
+    return Survey(replace(space, jobs=len(outermost), group=card.vendor), used)
 
 
 def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int) -> dict[str, int]:
@@ -51,12 +52,18 @@ def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_us
     used: Counter[str] = Counter()
     for pid, line in lines.items():
         used.update(dict.fromkeys(_owners(line, holders, local), processes[pid]))
-    # In a container, older drivers list the host's process IDs or none. Finding nothing then means nothing.
-    if not in_use or (lines and all(lines.values())) or (here == members.HOST_NAMESPACE and lines):
+    if not in_use or _lists_our_processes([bool(line) for line in lines.values()], here):
         for entry in local:
             if entry.record.pid or os.geteuid() in (0, entry.record.uid):
                 used.setdefault(entry.name, 0)
     return dict(used)
+
+
+def _lists_our_processes(exist: Sequence[bool], namespace: int) -> bool:
+    """In a container, older drivers list the host's process IDs or none: finding nothing means nothing."""
+    if namespace == members.HOST_NAMESPACE:
+        return any(exist) or not exist
+    return bool(exist) and all(exist)
 
 
 def _owners(line: Sequence[int], holders: Sequence[Entry], local: Sequence[Entry]) -> set[str]:

@@ -1,0 +1,53 @@
+import contextlib
+import logging
+
+import pytest
+
+from devices.topology import GIB, Topology
+from gpu_share import _devices
+from gpu_share._ledger import Ledger, Request
+from gpu_share._log import log
+
+
+class Desk:
+    """A ledger in this process, over AMD cards, which are plain files and so need no driver."""
+
+    def __init__(self, folder, cleanup):
+        self.topology = Topology(folder / "root")
+        self.path = folder / "ledger"
+        self.ledger = Ledger(self.path, {})
+        self._cleanup = cleanup
+
+    def cards(self, *gibibytes):
+        return [self.topology.add(size) for size in gibibytes]
+
+    def request(self, gibibytes, on=None, **options):
+        cards = [card for card in _devices.visible({}, "amd") if on is None or card.uuid in on]
+        return Request(dict.fromkeys(cards, int(gibibytes * GIB)), **options)
+
+    def reserve(self, gibibytes, *, timeout=0, ledger=None, **options):
+        granted = (ledger or self.ledger).reserve(self.request(gibibytes, **options), timeout=timeout)
+        return self._cleanup.enter_context(granted)
+
+    def queue(self, gibibytes, *, ledger=None, **options):
+        ticket = self._cleanup.enter_context(
+            (ledger or self.ledger).enqueue(self.request(gibibytes, **options))
+        )
+        assert ticket.poll() is None
+        return ticket
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    monkeypatch.setenv("_GPU_SHARE_AMD_ROOT", str(tmp_path / "root"))
+    with contextlib.ExitStack() as cleanup:
+        yield Desk(tmp_path, cleanup)
+
+
+@pytest.fixture
+def said(caplog):
+    """What our logger, which does not propagate, has said."""
+    caplog.set_level(logging.INFO, log.name)
+    log.addHandler(caplog.handler)
+    yield caplog
+    log.removeHandler(caplog.handler)

@@ -1,0 +1,170 @@
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpu_share._ledger import Ledger, LedgerError, NoRoomError, record
+from gpu_share._ledger.folder import BusyError
+from ledger.site import GPU_SHARE, Site
+
+SAMPLES = Path(__file__).parent / "samples"
+SAMPLE = (SAMPLES / "format-1.job").read_bytes()
+NAME = "0123456789abcdef.job"
+
+
+@pytest.fixture(autouse=True)
+def _folder(desk):
+    desk.cards(8, 1)
+    desk.path.mkdir()
+
+
+@contextlib.contextmanager
+def held(path, data):
+    path.write_bytes(data)
+    with path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
+def reserve(desk, gibibytes):
+    return desk.reserve(gibibytes, on=["GPU-a0b0000000000000"])
+
+
+def test_the_kept_sample_of_format_1_holds_memory_while_it_is_locked(desk):
+    assert record.encode(record.decode(SAMPLE)) == SAMPLE
+    with held(desk.path / NAME, SAMPLE), pytest.raises(NoRoomError, match="2,048 MiB"):
+        reserve(desk, 3)
+    reserve(desk, 8)
+    assert not (desk.path / NAME).exists()
+
+
+def test_the_kept_sample_of_format_1_says_whose_turn_it_is(desk):
+    shutil.copy(SAMPLES / "format-1.round-robin.json", desk.path / "round-robin.json")
+    assert desk.reserve(1, policy="round-robin").cards[0].uuid == "GPU-a0b0000000000001"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b'{"version": 2}', "has format 2.*upgrade gpu-share"),
+        (SAMPLE[:40], "damaged: it is not JSON"),
+        (SAMPLE.replace(b"6442450944", b"-1"), "its 'sizes' is missing or invalid"),
+        (b"[" * 100_000, "not JSON"),
+        (SAMPLE + b" " * record.LARGEST, "larger than"),
+    ],
+    ids=["newer", "cut", "negative", "deep", "huge"],
+)
+def test_an_unreadable_record_of_a_running_job_stops_admission_and_is_left_alone(desk, data, message):
+    with held(desk.path / NAME, data):
+        with pytest.raises(LedgerError, match=f"{NAME}.*{message}"):
+            reserve(desk, 1)
+        assert [path.read_bytes() for path in desk.path.iterdir()] == [data]
+    reserve(desk, 8)
+
+
+def test_a_damaged_record_of_an_ended_job_is_discarded_with_a_message(desk, said):
+    (desk.path / NAME).write_bytes(b"\xff\x00")
+    reserve(desk, 8)
+    assert f"discarding {desk.path / NAME}" in said.text
+
+
+def test_foreign_files_links_and_pipes_are_named_once_and_never_touched(desk, said, tmp_path):
+    precious = tmp_path / "precious"
+    precious.write_text("keep")
+    (desk.path / "notes.txt").write_text("keep")
+    (desk.path / NAME).symlink_to(precious)
+    (desk.path / "round-robin.json").symlink_to(precious)
+    os.mkfifo(desk.path / f"{'f' * 16}.job")
+    before = sorted(desk.path.iterdir())
+    for _ in range(2):
+        desk.reserve(1, policy="round-robin").release()
+    assert sorted(desk.path.iterdir()) == before
+    assert precious.read_text() == (desk.path / "notes.txt").read_text() == "keep"
+    assert len(set(said.messages)) == 4
+    for words in ("'notes.txt'", f"{NAME}, which is a symbolic link", "which is not a plain file"):
+        assert words in said.text
+
+
+def test_a_damaged_turn_restarts_round_robin(desk, said):
+    (desk.path / "round-robin.json").write_text("{" * 200)
+    assert len({desk.reserve(0, policy="round-robin").cards for _ in range(2)}) == 2
+    assert "starting round-robin afresh" in said.text
+
+
+def test_a_ledger_that_is_a_link_or_a_file_is_refused(desk, tmp_path):
+    (tmp_path / "link").symlink_to(desk.path)
+    (tmp_path / "file").touch()
+    for name, message in (("link", "symbolic link"), ("file", "Not a directory")):
+        with pytest.raises(LedgerError, match=f"{message}.*GPU_SHARE_STATE_DIR"):
+            desk.reserve(1, ledger=Ledger(tmp_path / name, {}))
+    assert not os.listdir(desk.path)
+
+
+def test_a_new_ledger_is_open_to_every_user_whatever_the_umask(desk):
+    desk.path.rmdir()
+    umask = os.umask(0o077)
+    try:
+        desk.reserve(1, policy="round-robin")
+    finally:
+        os.umask(umask)
+    modes = {path.suffix: stat.S_IMODE(path.stat().st_mode) for path in (desk.path, *desk.path.iterdir())}
+    assert modes == {"": 0o1777, ".job": 0o644, ".json": 0o666}
+
+
+def test_a_waiter_whose_ledger_was_removed_queues_again(desk):
+    holder = reserve(desk, 8)
+    ticket = desk.queue(8, on=holder.sizes)
+    shutil.rmtree(desk.path)
+    with ticket.wait(5):
+        assert len(desk.ledger.entries()) == 1
+
+
+def test_a_ledger_left_locked_is_reported_rather_than_waited_on_forever(desk):
+    with desk.ledger.folder.locked(), pytest.raises(BusyError, match="if it is stopped"):
+        desk.ledger.enqueue(desk.request(1)).poll(patience=0.05)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        ('cat /dev/zero > "$0/.filler" 2>/dev/null', "No space left on device; free some space"),
+        ('mount -o remount,ro,bind "$0"', "Read-only file system; set GPU_SHARE_STATE_DIR"),
+    ],
+    ids=["full", "read-only"],
+)
+def test_a_full_or_read_only_folder_gives_a_clear_message_and_no_job(simulate, spoil, message):
+    site = Site(simulate())
+    site.folder.mkdir()
+    script = f'mount -t tmpfs -o size=4k tmpfs "$0" || exit; {spoil}; "$@"; echo $?; ls "$0"'
+    run = [*GPU_SHARE, "run", "--memory", "1GiB", "echo", "ran"]
+    done = site.gpu.run(["unshare", "-Urm", "sh", "-c", script, site.folder, *run], env=site.variables)
+    assert done.stdout == "1\n"
+    assert f"the ledger {site.folder} cannot be used: {message}" in done.stderr
+
+
+_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+def test_any_value_in_a_record_is_read_back_or_refused():
+    @settings(derandomize=True, max_examples=200, deadline=None)
+    @given(st.sampled_from(sorted(json.loads(SAMPLE))), _JSON)
+    def check(key, value):
+        try:
+            found = record.decode(json.dumps(json.loads(SAMPLE) | {key: value}).encode())
+        except ValueError:
+            return
+        assert record.decode(record.encode(found)) == found
+        assert all(size >= 0 for size in found.sizes.values())
+
+    check()

@@ -1,0 +1,137 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from devices.topology import Topology
+from ledger.site import GPU_SHARE, Site, tenant
+from rig import MIB, Card
+
+SEEN = ["sh", "-c", 'echo "${CUDA_VISIBLE_DEVICES-unset}|${ROCR_VISIBLE_DEVICES-}|${HIP_VISIBLE_DEVICES-}"']
+
+
+@pytest.fixture
+def site(simulate):
+    return Site(simulate(cards=[8192, 4096]))
+
+
+def seen(site, *arguments, **variables):
+    return site.command("run", *arguments, *SEEN, env=variables).stdout.strip()
+
+
+def test_the_job_sees_the_cards_that_the_flags_choose_by_uuid(site):
+    large, small = site.gpu.uuid(0), site.gpu.uuid(1)
+    assert seen(site, "--memory", "2GiB") == f"{large}||"
+    assert seen(site, "--memory", "2GiB", "--policy", "pack") == f"{small}||"
+    assert seen(site, "--memory", "5GiB", "--policy", "pack") == f"{large}||"
+    assert seen(site, "--memory", "2GiB", "--gpus", "2", CUDA_VISIBLE_DEVICES="1,0") == f"{small},{large}||"
+
+
+def test_a_job_stays_within_the_cards_that_slurm_gave(site):
+    allocation = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "1"}
+    assert seen(site, "--memory", "2GiB", **allocation) == f"{site.gpu.uuid(1)}||"
+
+
+def test_an_unset_variable_stays_unset_when_there_is_nothing_to_hide(simulate):
+    assert seen(Site(simulate()), "--memory", "2GiB") == "unset||"
+
+
+def test_no_reserve_chooses_nothing(site):
+    assert seen(site, "--memory", "2GiB", "--no-reserve") == "unset||"
+    assert not site.folder.exists()
+
+
+def test_without_a_gpu_the_job_runs_on_the_cpu_and_says_so_unless_one_is_required(site):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    done = site.command("run", "--memory", "2GiB", *SEEN, env=hidden)
+    assert done.stdout == "||\n"
+    assert "no GPU (hidden by CUDA_VISIBLE_DEVICES=''); running on the CPU" in done.stderr
+    done = site.command("run", *SEEN, env=hidden | {"GPU_SHARE_REQUIRE_GPU": "true"}, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "GPU_SHARE_REQUIRE_GPU" in done.stderr
+
+
+def test_on_a_mixed_host_the_other_vendor_is_hidden(site, tmp_path):
+    topology = Topology(tmp_path)
+    radeon = topology.add(16)
+    assert seen(site, "--memory", "2GiB", **topology.variables) == f"|{radeon}|0"
+    nvidia = seen(site, "--memory", "2GiB", "--vendor", "nvidia", **topology.variables)
+    assert nvidia == f"{site.gpu.uuid(0)}||-1"
+
+
+def test_a_job_is_placed_on_a_mig_instance(simulate):
+    site = Site(simulate(cards=[Card(8192, mig=[2048, 4096])]))
+    assert site.hold("3GiB", uses=2500).cards == site.gpu.uuid(0, 1)
+    assert site.hold("1GiB", "--no-wait").cards == site.gpu.uuid(0, 0)
+
+
+@pytest.mark.parametrize("memory", ["1=2GiB", "50%"])
+def test_the_cap_is_that_of_the_chosen_card_although_its_index_changes(site, memory):
+    fill = [sys.executable, "-S", "-c", "from rig import cuda; cuda.start(); cuda.fill()"]
+    site.command("run", "--memory", memory, "--policy", "pack", *fill)
+    assert 1900 < site.gpu.peak(1) <= 2048
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--memory", "9GiB"], "more than the 8,192 MiB"),
+        (["--memory", "5GiB", "--gpus", "2"], "--gpus 2 can never be met"),
+        (["--memory", "2GiB", "--name", "H100"], "its name does not contain 'H100'"),
+        (["--memory", "5=2GiB"], "names none of the GPUs"),
+    ],
+)
+def test_a_request_that_no_card_could_meet_fails_at_once(site, arguments, message):
+    done = site.command("run", *arguments, *SEEN, check=False)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_no_wait_and_timeout_give_up_and_leave_the_queue(site):
+    site.hold("6GiB")
+    for flag, words in (
+        ("--no-wait", "MiB: the most room on a GPU is 2,048 MiB"),
+        ("--timeout=0.2", "after 0.2 s"),
+    ):
+        done = site.command("run", "--memory", "5GiB", flag, *SEEN, check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert words in done.stderr
+    assert len(os.listdir(site.folder)) == 1
+
+
+def test_a_nested_run_draws_on_its_parent_although_the_card_is_full(site):
+    inner = [*GPU_SHARE, "run", "--memory", "2GiB", "--no-wait", *tenant(1500)]
+    assert site.start("--memory", "8GiB", *inner).stdout.readline().strip() == site.gpu.uuid(0)
+    status = site.status()
+    outer, nested = status["jobs"]
+    assert nested["parent"] == outer["id"]
+    assert outer["cards"][0]["used"] == nested["cards"][0]["used"] == 1500 * MIB
+    assert (status["devices"][0]["reserved"], status["devices"][0]["outside"]) == (8192 * MIB, 0)
+
+
+@pytest.mark.gpu
+def test_on_a_real_card_use_is_counted_once_and_a_waiter_follows_a_kill(tmp_path):
+    tests = str(Path(__file__).parents[1])
+    env = {
+        **os.environ,
+        "GPU_SHARE_STATE_DIR": str(tmp_path),
+        "PYTHONPATH": tests,
+        "CUDA_VISIBLE_DEVICES": "0",
+    }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    run = [*GPU_SHARE, "run", "--memory", "60%", *tenant(4096)]
+    with subprocess.Popen(run, env=env, **pipes) as holder:
+        uuid = holder.stdout.readline().strip()
+        with subprocess.Popen(run, env=env, **pipes) as waiter:
+            try:
+                assert "waiting for" in waiter.stderr.readline()
+                status = json.loads(subprocess.check_output([*GPU_SHARE, "status", "--json"], env=env))
+            finally:
+                holder.terminate()
+            assert waiter.stdout.readline().strip() == uuid
+    (card,) = (card for card in status["devices"] if card["uuid"] == uuid)
+    assert 4096 * MIB <= status["jobs"][0]["cards"][0]["used"] <= 5120 * MIB
+    assert card["room"] == card["total"] - card["reserved"]
