@@ -9,7 +9,7 @@ from itertools import accumulate
 from gpu_share._profiling.record import Allocator, Process, Record
 
 # What an allocator needs beyond its live bytes, for rounding and fragmentation. PyTorch gives free blocks
-# back when it is short; the allocator of TensorFlow and JAX grows by regions that never merge.
+# back when it is short; the allocator of TensorFlow and JAX cannot.
 _SLACK = {"torch": 1.12}
 _REGION_SLACK = 1.25
 _SMALL_BLOCKS = 32
@@ -57,6 +57,15 @@ def job(record: Record, advice: list[Program]) -> Job:
             changes[uuid] += [(2 * process.start_ms, cap), (2 * process.end_ms + 1, -cap)]
     totals = (max(accumulate(change for _, change in sorted(card))) for card in changes.values())
     return Job(_most(gpu.job.peak for gpu in record.gpus), record.host.peak, _most(totals))
+
+
+def needs_one_region(processes: list[Process]) -> bool:
+    """Whether the recommended cap holds only if it is claimed at the start.
+
+    TensorFlow and JAX otherwise grow by doubling regions that never merge, which can waste half of a cap.
+    """
+    frameworks = {allocator.framework for process in processes for allocator in process.allocators}
+    return bool(frameworks) and "torch" not in frameworks
 
 
 def _program(record: Record, name: str, processes: list[Process]) -> Program:

@@ -17,34 +17,37 @@ from gpu_share._runtime import guarding
 from gpu_share._settings.env_file import LARGEST_FILE
 
 _LIMIT = _settings.variable("memory_limit")
+_GROWTH = _settings.variable("allow_growth")
 _VALUE = r"""[ \t]*(?:=[ \t]*(?:"[^"]*"|'[^']*'|[^#\r\n]*?))?(?=[ \t]*(?:#|\r|\n|$))"""
 
 
 def variables(record: Record) -> dict[str, str]:
-    """A per-program setting for each recommended cap. Programs without a name share the plain setting."""
-    named = {process.program for process in record.processes if process.named}
-    caps: dict[str, int] = {}
-    for program in advice.programs(record):
+    """The settings for each recommended cap, per program. Programs without a name get the plain settings."""
+    processes = record.programs()
+    settings: dict[str, str] = {}
+    # Names that differ only in signs share a key, and the last and largest cap holds.
+    for program in sorted(advice.programs(record), key=lambda each: each.recommended_cap_mib or 0):
         if program.recommended_cap_mib:
-            key = f"{_LIMIT}__{_process.override_key(program.name)}" if program.name in named else _LIMIT
-            caps[key] = max(caps.get(key, 0), program.recommended_cap_mib)
-    return {key: f"{cap}MiB" for key, cap in caps.items()}
+            own = processes[program.name]
+            suffix = f"__{_process.override_key(program.name)}" if own[0].named else ""
+            settings[_LIMIT + suffix] = f"{program.recommended_cap_mib}MiB"
+            if advice.needs_one_region(own):
+                settings[_GROWTH + suffix] = "false"
+    return settings
 
 
 def write(record: Record, path: Path) -> list[str]:
     """Set the per-program caps in the file, and say what was done."""
-    settings = variables(record)
-    # The plain setting would cap every other program that reads the file.
-    nameless = settings.pop(_LIMIT, None)
+    recommended = variables(record)
+    # A plain setting would cap every other program that reads the file.
+    settings = {key: value for key, value in recommended.items() if "__" in key}
     if settings:
         data = edited(read(path), settings)
         with replacing(path) as file:
             file.write(data)
     told = [f"Set {key}={value} in {path}" for key, value in settings.items()]
-    if nameless:
-        told.append(
-            f"A program without a name, such as `python -c`, was left out: it needs {_LIMIT}={nameless}"
-        )
+    if cap := recommended.get(_LIMIT):
+        told.append(f"Left out a program without a name, such as `python -c`: it needs {_LIMIT}={cap}")
     return told or [f"No program has a recommended cap, so {path} was left as it is."]
 
 

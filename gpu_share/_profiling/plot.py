@@ -105,6 +105,7 @@ def _panel(axes: Any, panel: chart.Panel, per_unit: int, log_scale: bool) -> Non
     highest = max((value or 0 for line in panel.lines for value in line.mib), default=1)
     if log_scale:
         axes.set_yscale("log", base=2)
+        axes.yaxis.get_major_locator().set_params(numticks=12)
     else:
         axes.set_ylim(0, highest * 1.08)
     axes.yaxis.set_major_formatter("{x:,.10g}")

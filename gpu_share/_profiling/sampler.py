@@ -126,13 +126,12 @@ class Sampler:
         In a container the driver may list the host's IDs, or nobody. So when the card's use rises and no
         process that we can see accounts for that, the job's share is unknown rather than zero.
         """
-        if held is None:
+        if held is None or not gpu.per_process:
             return True
         explained = sum(to_mib(size) for pid, size in held.items() if psutil.pid_exists(pid))
         unexplained = gpu.used.mib[-1] - explained if gpu.used.mib else 0
         least, streak = self._unexplained.get(gpu.uuid, (unexplained, 0))
-        if streak < _STREAK:
-            streak = streak + 1 if unexplained - least >= _SMALLEST_CONTEXT_MIB else 0
+        streak = streak + 1 if unexplained - least >= _SMALLEST_CONTEXT_MIB else 0
         self._unexplained[gpu.uuid] = min(least, unexplained), streak
         return streak >= _STREAK
 

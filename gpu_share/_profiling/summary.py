@@ -87,6 +87,11 @@ def notes(record: Record, programs: list[advice.Program]) -> list[str]:
             f"No PyTorch, TensorFlow or JAX allocator reported from {', '.join(taken[:5])}: that cap is from "
             "what the driver showed, cache included, and may be more than is needed."
         )
+    if whole := [name for name, each in record.programs().items() if advice.needs_one_region(each)]:
+        found.append(
+            f"The cap for {', '.join(whole[:5])} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
+            "waste room when they grow. --verify and --write-env set it."
+        )
     if record.tensors_asked and not tensor_results(record):
         found.append(
             "No tensor analysis arrived. It needs a program that uses PyTorch, has gpu-share installed in "

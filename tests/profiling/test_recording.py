@@ -1,0 +1,224 @@
+"""Recording whole jobs on the simulated driver."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+HOLD = """
+    import sys
+    from rig import cuda
+    cuda.start()
+    cuda.allocate(int(sys.argv[1]))
+    seen(300 + int(sys.argv[1]))
+    print("holding", flush=True)
+    sys.stdin.read()
+"""
+
+
+def by_name(report):
+    return {program["name"]: program for program in report["programs"]}
+
+
+def test_a_workflow_gives_each_programs_peak_and_the_jobs_and_leaves_strangers_out(profiler):
+    p = profiler()
+    stranger = p.gpu.start(
+        [sys.executable, "-c", "from rig import cuda; cuda.start(); cuda.allocate(2000); print(); input()"],
+        env={"PYTHONUNBUFFERED": 1},
+    )
+    stranger.stdout.readline()
+    p.program("layout", HOLD)
+    p.program("ocr", HOLD)
+    workflow = p.program(
+        "workflow",
+        """
+        import subprocess, sys
+        def start(*words):
+            return subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # The shell ends at once, so that this worker is an orphan.
+        orphan = start("sh", "-c", 'exec 3<&0; "$0" ocr.py 200 <&3 &', sys.executable)
+        together = [orphan, start(sys.executable, "ocr.py", "400")]
+        [worker.stdout.readline() for worker in together]
+        [worker.communicate() for worker in together]
+        start(sys.executable, "layout.py", "600").communicate()
+        print("the workflow's output")
+        sys.exit(7)
+        """,
+    )
+    done = p.run("--", *workflow, check=False)
+    assert (done.returncode, done.stdout) == (7, "the workflow's output\n")
+    rows = {line.split()[0]: line.split()[1:] for line in done.stderr.splitlines() if line}
+    assert rows["layout"][:2] == ["1", "900"]
+    assert rows["ocr"][:2] == ["2", "700"]
+    assert rows["whole"][2] == "1,200"
+    assert rows["workflow"][1] == "-"
+    record = p.record()
+    assert (record["version"], record["interval_ms"], record["exit_status"]) == (1, 20, 7)
+    assert all(max(each["host"]["mib"]) > 4 for each in record["processes"] if each["gpu"])
+    assert stranger.pid not in [each["pid"] for each in record["processes"]]
+
+
+def test_all_watches_every_tenant_until_it_is_interrupted(profiler):
+    p = profiler()
+    tenant = p.gpu.start([*p.program("tenant", HOLD), "1000"])
+    watcher = p.gpu.start(p.argv("--all"))
+    tenant.stdout.readline()
+    watcher.send_signal(signal.SIGINT)
+    summary, _ = watcher.communicate()
+    assert watcher.returncode == 0
+    assert "tenant" in summary
+    assert "peaked at 1,300 MiB" in summary
+
+
+@pytest.mark.parametrize(
+    ("target", "number", "status"),
+    [("group", signal.SIGINT, 130), ("profiler", signal.SIGTERM, 143), ("command", signal.SIGKILL, 137)],
+    ids=["ctrl-c", "terminated", "out-of-memory-kill"],
+)
+def test_the_record_survives_the_commands_end_and_no_cap_is_written_from_it(profiler, target, number, status):
+    p = profiler()
+    running = p.gpu.start(p.argv("--write-env", "caps.env", "--", *p.program("job", HOLD), "500"))
+    running.stdout.readline()
+    pids = {"group": -running.pid, "profiler": running.pid, "command": p.record()["processes"][0]["pid"]}
+    os.kill(pids[target], number)
+    assert running.wait() == status
+    assert "lower bounds" in running.stderr.read()
+    assert max(p.record()["gpus"][0]["job"]["mib"]) == 800
+    assert not (p.folder / "caps.env").exists()
+
+
+def test_the_record_survives_the_profilers_own_death(profiler, cli):
+    p = profiler()
+    running = p.gpu.start(p.argv("--", *p.program("job", HOLD), "500"))
+    running.stdout.readline()
+    running.kill()
+    running.wait()
+    summary = cli("--load", p.folder / "record.json").stdout
+    assert "800 MiB" in summary
+    assert "stopped before the command ended" in summary
+
+
+@pytest.mark.parametrize("nvml", ["foreign", "unlisted", "unsized"])
+def test_without_per_process_figures_the_cards_total_is_shown_and_never_zero(profiler, nvml):
+    p = profiler(nvml=nvml)
+    code = """
+        import json, time
+        from rig import cuda
+        cuda.start()
+        cuda.allocate(500)
+        seen()
+        while 800 not in json.load(open("record.json"))["gpus"][0]["used"]["mib"]:
+            time.sleep(0.05)
+    """
+    summary = p.run("--plot", "plot.svg", "--", *p.program("job", code)).stderr
+    assert "no per-process figure" in summary
+    assert "whole card peaked at 800 MiB" in summary
+    assert summary.splitlines()[1].split()[:3] == ["job", "1", "unknown"]
+    assert " 0 MiB" not in summary
+    assert "whole card" in (p.folder / "plot.svg").read_text()
+
+
+def test_a_missing_command_exits_as_a_shell_would_and_spares_an_older_record(profiler):
+    p = profiler()
+    (p.folder / "record.json").write_text("older")
+    done = p.run("--", "no-such-program", check=False)
+    assert done.returncode == 127
+    assert "no-such-program" in done.stderr
+    assert (p.folder / "record.json").read_text() == "older"
+
+
+def test_caps_that_fail_the_second_run_are_not_written(profiler):
+    p = profiler()
+    code = """
+        import os
+        from rig import cuda
+        again = os.path.exists("ran")
+        open("ran", "w").close()
+        cuda.start()
+        cuda.allocate(4000 if again else 500)
+        seen(800)
+    """
+    done = p.run("--verify", "--write-env", "caps.env", "--", *p.program("growing", code), check=False)
+    assert done.returncode == 1
+    assert "do not hold" in done.stderr
+    assert not (p.folder / "caps.env").exists()
+
+
+def test_pytorchs_cap_comes_from_what_was_live_not_from_its_cache(profiler):
+    p = profiler()
+    (p.folder / "caps.env").write_text("# mine\nOTHER=1\n")
+    code = """
+        import torch
+        assert not torch.cuda.is_initialized()
+        for mib in (600, 700, 800, 900, 1000):  # none fits in an earlier one's cached block
+            torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+        torch.cuda.reset_peak_memory_stats()
+        seen(4300)
+    """
+    report = p.report(
+        "--verify", "--write-env", "caps.env", "--", *p.program("my-ocr", code), framework="torch"
+    )
+    program = by_name(report)["my-ocr"]
+    overhead = p.record()["gpus"][0]["overhead_mib"]
+    cap = program["recommended_cap_mib"]
+    assert (program["gpu_peak_mib"], program["needed_mib"], program["basis"]) == (4300, 1000, "allocator")
+    assert 1000 + overhead <= cap <= 1.2 * (1000 + overhead)
+    assert report["verification"]["passed"]
+    second_run = p.gpu.events("book")[-1].pid
+    assert second_run != p.record()["processes"][0]["pid"]
+    assert 1300 <= p.gpu.process_peak(second_run) <= cap
+    assert (
+        p.folder / "caps.env"
+    ).read_text() == f"# mine\nOTHER=1\nGPU_SHARE_MEMORY_LIMIT__MY_OCR={cap}MiB\n"
+
+
+def test_tensorflows_cap_comes_from_its_live_bytes_not_from_its_block_and_it_stays_configurable(profiler):
+    p = profiler()
+    code = """
+        import time
+        import tensorflow as tf
+        [gpu] = tf.config.list_physical_devices("GPU")
+        time.sleep(0.2)  # time for a careless reader to initialise the devices
+        tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(6000)])
+        # Growing, these would take two regions of 1,024 MiB.
+        [tf.raw_ops.Empty(shape=[600, 1 << 18], dtype=tf.float32) for _ in range(2)]
+        seen(6300)
+    """
+    arguments = "--verify", "--write-env", "caps.env", "--", *p.program("segment", code)
+    report = p.report(*arguments, framework="tensorflow", env={"GPU_SHARE_ALLOW_GROWTH": "false"})
+    program = by_name(report)["segment"]
+    assert program["gpu_peak_mib"] == 6300
+    assert 1200 <= program["needed_mib"] <= 1202
+    assert program["recommended_cap_mib"] < 2500
+    assert report["verification"]["passed"]
+    assert "GPU_SHARE_ALLOW_GROWTH__SEGMENT=false\n" in (p.folder / "caps.env").read_text()
+    [allocator] = p.record()["processes"][0]["allocators"]
+    assert allocator["framework"] == "tensorflow"
+    assert allocator["live"]["mib"][-1] < allocator["peak"]["mib"][-1]
+
+
+def test_tensors_are_analysed_in_forked_workers_and_after_an_error(profiler):
+    p = profiler()
+    code = """
+        import multiprocessing, torch
+        def work(mib):
+            kept = torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+            kept[:1].cpu()
+            torch.empty(100 << 20, dtype=torch.uint8, device="cuda")[:1].cpu()
+        worker = multiprocessing.get_context("fork").Process(target=work, args=(64,))
+        worker.start()
+        worker.join()
+        work(32)
+        torch.empty(1 << 40, device="cuda")
+    """
+    done = p.run("--tensors", "--", *p.program("job", code), framework="torch", check=False)
+    assert done.returncode == 1
+    assert "OutOfMemoryError" in done.stderr
+    assert "64.0 MiB kept after its last use" in done.stderr
+    results = [result for process in p.record()["processes"] for result in process["tensors"]]
+    assert [(r["device"], r["findings"][0]["peak_drop"] >> 20) for r in results] == [
+        ("cuda:0", 32),
+        ("cuda:0", 64),
+    ]
+    assert results[0]["findings"][0]["allocated_at"].endswith("job.py:5")

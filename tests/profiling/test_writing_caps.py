@@ -1,0 +1,59 @@
+"""--write-env changes the recommended settings, and nothing else in the file."""
+
+import codecs
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpu_share import _settings
+from gpu_share._profiling.caps import edited
+
+KEY = "GPU_SHARE_MEMORY_LIMIT__OCR"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("", f"{KEY}=2GiB\n"),
+        ("A=1", f"A=1\n{KEY}=2GiB\n"),
+        ("# caf\xe9\r\nA=1\r\n", f"# caf\xe9\r\nA=1\r\n{KEY}=2GiB\r\n"),
+        (f"export {KEY.lower()} = '9g'  # why\r\nB=2\r\n", f"export {KEY}=2GiB  # why\r\nB=2\r\n"),
+        (f"{KEY}=1g\n\n{KEY}=\n{KEY}_2=1g\n", f"{KEY}=2GiB\n\n{KEY}=2GiB\n{KEY}_2=1g\n"),
+        (f"# {KEY}=1g\nnot a setting\n", f"# {KEY}=1g\nnot a setting\n{KEY}=2GiB\n"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("mark", "codec"),
+    [(b"", "utf-8"), (b"", "latin-1"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")],
+)
+def test_the_file_keeps_its_encoding_line_ends_and_comments(before, after, mark, codec):
+    assert edited(mark + before.encode(codec), {KEY: "2GiB"}) == mark + after.encode(codec)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.text("AB=#'\" \t\r\n\\$\xe9", max_size=30))
+def test_other_text_is_kept_byte_for_byte(text):
+    result = edited(text.encode(), {KEY: "2GiB"})
+    assert result.startswith(text.encode())
+    assert result.splitlines()[-1] == f"{KEY}=2GiB".encode()
+
+
+def test_the_written_caps_are_what_each_program_then_gets(cli, sample, tmp_path):
+    real = tmp_path / "real.env"
+    real.write_text("GPU_SHARE_MEMORY_LIMIT=7GiB\nTOKEN=private\n")
+    real.chmod(0o600)
+    (tmp_path / "link.env").symlink_to(real)
+    done = cli("--load", sample, "--write-env", "link.env", "--json")
+    for program in json.loads(done.stdout)["programs"]:
+        limit = _settings.load(program=program["name"], environ={}, env_file=real).memory_limit
+        assert limit.amount(0, None).bytes == (program["recommended_cap_mib"] or 7168) << 20
+    assert real.stat().st_mode & 0o777 == 0o600
+    assert "private" not in done.output
+
+
+def test_a_program_without_a_name_does_not_cap_all_others(cli, altered, tmp_path):
+    nameless = altered(lambda data: [process.update(named=False) for process in data["processes"]])
+    assert "without a name" in cli("--load", nameless, "--write-env", "caps.env").stdout
+    assert not (tmp_path / "caps.env").exists()
