@@ -1,0 +1,172 @@
+"""CuPy: a limit on whichever memory pool the program allocates from.
+
+CuPy announces neither its start on a GPU nor a change of a pool's limit, and its pools are compiled classes
+that cannot be patched. So a thin allocator stands in front of the pool and checks both.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from gpu_share import adapter
+from gpu_share._sizes import MIB
+from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters._patching import annotated, wrap
+
+Malloc = Callable[[int], Any]
+
+
+class _Gpu:
+    """The pools that the program has used on one GPU. Together they stay within one share."""
+
+    def __init__(self, cuda: Any) -> None:
+        if not cuda.driver.ctxGetCurrent():
+            cuda.runtime.free(0)  # starts the context that the coming allocation would
+        self._driver, self._context, self._pid = cuda.driver, cuda.driver.ctxGetCurrent(), os.getpid()
+        self.size: int | None = None
+        #: The limit that we last gave each pool. Any other value there is the program's own.
+        self.limits: dict[Any, int] = {}
+        self._own: dict[Any, int] = {}
+        #: The only pool, while its limit needs no new thought.
+        self.settled: Any = None
+
+    def limit(self, pool: Any) -> None:
+        """Give `pool` the lower of its own limit and what the others leave. This GPU must be current."""
+        if (found := pool.get_limit()) != self.limits.get(pool):
+            self._own[pool] = found
+        others = [other for other in [*self.limits] if other is not pool]
+        size = self.size
+        # Never zero, which means unlimited.
+        ours = size and max(1, size - sum(other.total_bytes() for other in others))
+        self.limits[pool] = min(filter(None, (ours, self._own.get(pool))), default=0)
+        pool.set_limit(size=self.limits[pool])
+        self.settled = None if others or size != self.size else pool  # another thread may have resized it
+
+    def resize(self, share: Share) -> None:
+        self.size, self.settled = share.size, None
+        if share.size and self.held() > share.size:
+            self.trim(0)
+
+    def held(self) -> int:
+        with self._pools() as pools:
+            return sum(pool.total_bytes() for pool in pools)
+
+    def live(self) -> int:
+        with self._pools() as pools:
+            return sum(pool.used_bytes() for pool in pools)
+
+    def trim(self, keep: int) -> None:
+        """A pool frees all of its cache or none, so what is to be kept is taken again."""
+        with self._pools() as pools:
+            if sum(pool.free_bytes() for pool in pools) <= keep:
+                return
+            for pool in pools:
+                pool.free_all_blocks()
+            if self.settled:
+                self.fill(self.settled, keep - self.settled.free_bytes())
+
+    def fill(self, pool: Any, size: int) -> None:
+        """Put one block into the cache, if it fits. This GPU must be current."""
+        if size >= MIB:
+            with contextlib.suppress(MemoryError):
+                pool.malloc(size // MIB * MIB)
+
+    @contextlib.contextmanager
+    def _pools(self) -> Iterator[list[Any]]:
+        """Makes this GPU current. Leaving a `cupy.cuda.Device` would start a context on GPU 0 instead."""
+        if os.getpid() != self._pid:  # a forked child can neither use the GPU nor ask about it
+            yield []
+            return
+        earlier = self._driver.ctxGetCurrent()
+        self._driver.ctxSetCurrent(self._context)
+        try:
+            yield [*self.limits]
+        finally:
+            self._driver.ctxSetCurrent(earlier)
+
+
+class Adapter(adapter.Adapter):
+    def attach(self, module: ModuleType) -> None:
+        self._cuda = cuda = module.cuda
+        self._gpus: dict[int, _Gpu] = {}
+        self._lock = threading.RLock()
+        wrap(cuda, "set_allocator", self._on_allocator)
+        wrap(cuda, "using_allocator", self._on_allocator)
+        in_use = cuda.get_allocator()
+        if self._has_context():
+            self._join_late(getattr(in_use, "__self__", None))
+        elif self.budget.unified_memory and not self.budget.guarded:
+            in_use = self._with_managed_memory(module, in_use)
+        cuda.set_allocator(in_use)
+
+    def _has_context(self) -> bool:
+        try:
+            return bool(self._cuda.driver.ctxGetCurrent())
+        except RuntimeError:  # there is no driver, or it has not started
+            return False
+
+    def _join_late(self, pool: Any) -> None:
+        if isinstance(pool, self._cuda.MemoryPool) and pool.total_bytes():
+            self._prepare(self._cuda.runtime.getDevice(), pool)
+
+    def _with_managed_memory(self, cupy: Any, in_use: Malloc) -> Malloc:
+        if getattr(in_use, "__self__", None) is not cupy.get_default_memory_pool():
+            return in_use
+        cupy._default_memory_pool = self._cuda.MemoryPool(self._cuda.malloc_managed)
+        malloc: Malloc = cupy._default_memory_pool.malloc
+        return malloc
+
+    def _on_allocator(self, original: Callable[[Malloc | None], Any], allocator: Malloc | None = None) -> Any:
+        pool = getattr(allocator, "__self__", None)
+        if allocator and isinstance(pool, self._cuda.MemoryPool):
+            return original(self._in_front_of(pool))
+        self.budget.not_enforced(
+            "the program has chosen an allocator that is no MemoryPool, and takes no firm limit"
+        )
+        return original(allocator)
+
+    def _in_front_of(self, pool: Any) -> Malloc:
+        # This runs for every array, so what it needs is looked up once.
+        gpus, current_device = self._gpus, self._cuda.runtime.getDevice
+        get_limit, pool_malloc = pool.get_limit, pool.malloc
+
+        def malloc(size: int) -> Any:
+            device = current_device()
+            gpu = gpus.get(device)
+            if gpu is None or gpu.settled is not pool or gpu.limits[pool] != get_limit():
+                self._prepare(device, pool)
+            try:
+                return pool_malloc(size)
+            except MemoryError:
+                pass  # left first, so that the next error is not chained to this one
+            return self._try_again(device, pool, size)
+
+        malloc.__self__ = pool  # type: ignore[attr-defined]  # programs find the pool of get_allocator() this way
+        return malloc
+
+    def _prepare(self, device: int, pool: Any) -> None:
+        with self._lock:
+            if gpu := self._gpus.get(device):
+                gpu.limit(pool)
+                return
+            gpu = _Gpu(self._cuda)
+            gpu.limit(pool)  # from here on the pool counts, with what it already holds
+            total = self._cuda.runtime.memGetInfo()[1] if self._cuda.runtime.is_hip else None
+            self.budget.claim(device, Allocator(gpu.held, gpu.live, gpu.resize, gpu.trim), total=total)
+            gpu.limit(pool)
+            self._gpus[device] = gpu
+            if gpu.size and not self.budget.allow_growth:
+                gpu.fill(pool, gpu.limits[pool] - pool.total_bytes())
+
+    def _try_again(self, device: int, pool: Any, size: int) -> Any:
+        """The pool has freed its own cache by now, but not that of the program's other pools."""
+        self._gpus[device].trim(0)
+        self._prepare(device, pool)
+        try:
+            return pool.malloc(size)
+        except MemoryError as error:
+            error.args = (annotated(str(error), lambda: self.budget.explain(device, size)),)
+            raise

@@ -1,0 +1,140 @@
+"""JAX: a memory fraction, written into the options from which its GPU client is made.
+
+JAX's own variables are left alone. Setting one would reach child processes as if the program had chosen it,
+and JAX refuses to start when both of its fraction variables are set.
+"""
+
+import contextlib
+import functools
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from gpu_share import adapter
+from gpu_share._errors import GpuShareError
+from gpu_share._log import log
+from gpu_share._sizes import MIB
+from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters._patching import wrap
+
+_PLATFORMS = ("cuda", "rocm")
+_BOUNDED_ALLOCATORS = ("default", "bfc", "vmm")
+_UNIFIED = "TF_FORCE_UNIFIED_MEMORY"
+_TOO_LATE = "it had started on the GPU before the cap was set; call gpu_share.apply() before the first array"
+# XLA rounds its limit up to this.
+_GRANULE = 2 * MIB
+
+
+class Adapter(adapter.Adapter):
+    def attach(self, module: ModuleType) -> None:
+        self._bridge: Any = importlib.import_module("jax._src.xla_bridge")
+        self._allocators: list[Allocator] = []
+        wrap(self._bridge.xla_client, "make_c_api_client", self._on_client)
+        wrap(self._bridge, "backends", self._on_backends)
+        if self._bridge.backends_are_initialized():
+            self._join_late()
+
+    def _join_late(self) -> None:
+        for device in self._gpus():
+            size = self._claim(device).size
+            limit = self._statistic(device, "bytes_limit")
+            if size and not 0 < limit <= size:
+                self.budget.not_enforced(_TOO_LATE, device)
+        self._say_if_on_cpu()
+
+    def _on_backends(self, original: Callable[[], Any]) -> Any:
+        try:
+            backends = original()
+        except RuntimeError as error:
+            ours = error.__context__
+            if not isinstance(ours, GpuShareError):
+                raise
+            # JAX keeps the CPU backend that started first, and would carry on with it after this error.
+            self._bridge._clear_backends()
+            raise ours from None
+        self._say_if_on_cpu()
+        return backends
+
+    def _say_if_on_cpu(self) -> None:
+        if set(self._bridge._backends) == {"cpu"}:
+            self.budget.no_gpu("it has no GPU plugin, finds no usable GPU, or JAX_PLATFORMS excludes it")
+
+    def _on_client(
+        self, original: Callable[..., Any], plugin_name: str, options: Any = None, *more: Any, **named: Any
+    ) -> Any:
+        if plugin_name not in _PLATFORMS:
+            return original(plugin_name, options, *more, **named)
+        self._release()  # the client that jax.clear_backends() ended
+        try:
+            limited = self._limited(dict(options or {}))
+            with self._memory_kind(limited.get("memory_fraction", 0)):
+                return original(plugin_name, limited, *more, **named)
+        except BaseException:
+            self._release()
+            raise
+
+    def _limited(self, options: dict[str, Any]) -> dict[str, Any]:
+        present = self.budget.devices()
+        devices = [device for device in options.get("visible_devices") or present if device in present]
+        shares = [share for share in map(self._claim, devices) if share.size]
+        options["preallocate"] = not self.budget.allow_growth or options.get("preallocate", False)
+        if self.budget.capped and not (devices and all(share.total for share in shares)):
+            self.budget.not_enforced("its limit is a ratio, and nothing tells the size of the card")
+        elif shares:
+            # One ratio serves all GPUs, so the tightest holds.
+            ours = min(map(_fraction, shares))
+            options["memory_fraction"] = min(ours, options.get("memory_fraction") or ours)
+            if (kind := options.get("allocator", "default")) not in _BOUNDED_ALLOCATORS:
+                self.budget.not_enforced(
+                    f"its allocator {kind} takes no limit; unset XLA_PYTHON_CLIENT_ALLOCATOR"
+                )
+        return options
+
+    @contextlib.contextmanager
+    def _memory_kind(self, fraction: float) -> Iterator[None]:
+        """With XLA's own unified memory a ratio below 1 is ignored, so that is used only above the card's size."""
+        if not self.budget.capped:
+            yield
+            return
+        earlier = os.environ.get(_UNIFIED)
+        if (earlier or "").lower() in ("1", "true") and not self.budget.unified_memory:
+            log.warning("the program asks JAX for unified memory, which needs GPU_SHARE_UNIFIED_MEMORY=true")
+        os.environ[_UNIFIED] = "1" if fraction > 1 and self.budget.unified_memory else "0"
+        try:
+            yield
+        finally:
+            del os.environ[_UNIFIED]
+            if earlier is not None:
+                os.environ[_UNIFIED] = earlier
+
+    def _claim(self, device: int) -> Share:
+        allocator = Allocator(
+            held=lambda: self._statistic(device, "pool_bytes") or self._statistic(device, "bytes_in_use"),
+            live=functools.partial(self._statistic, device, "bytes_in_use"),
+        )
+        share = self.budget.claim(device, allocator)
+        self._allocators.append(allocator)
+        return share
+
+    def _release(self) -> None:
+        while self._allocators:
+            self.budget.release(self._allocators.pop())
+
+    def _gpus(self) -> dict[int, Any]:
+        """Looked up each time, and without JAX's lock: a kept device would keep a cleared client's memory."""
+        clients = filter(None, map(self._bridge._backends.get, _PLATFORMS))
+        return {gpu.local_hardware_id: gpu for client in clients for gpu in client.local_devices()}
+
+    def _statistic(self, device: int, name: str) -> int:
+        gpu = self._gpus().get(device)
+        statistics = gpu.memory_stats() if gpu else None
+        return int((statistics or {}).get(name, 0))
+
+
+def _fraction(share: Share) -> float:
+    """A ratio that still gives no more than the share after XLA has made it a 32-bit float and rounded up."""
+    assert share.size
+    assert share.total
+    return (max(1, share.size // _GRANULE) - 0.5) * _GRANULE / share.total
