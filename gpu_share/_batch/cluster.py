@@ -1,0 +1,182 @@
+"""The engine that runs jobs on a Ray cluster: a task for each, which runs it as a batch of one on its node."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpu_share import _budget, _process, _settings
+from gpu_share._batch import ray_nodes, sentinel
+from gpu_share._batch.engine import Attempt, Dealer, Ending
+from gpu_share._batch.joblist import Job
+from gpu_share._batch.local import LocalEngine
+from gpu_share._batch.plans import Ceiling, Plan
+from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._settings import Given
+from gpu_share._sizes import MIB, spell
+
+# A log travels in the task's result.
+LARGEST_LOG = 64 * MIB
+
+_OF_THE_NODE = ("state_dir", "reserve")
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a node needs to run a job."""
+
+    job: Job
+    flags: dict[str, Given]
+    folder: str
+    #: The card dealt to a job that reserves nothing.
+    card: str | None
+
+
+class ClusterEngine:
+    """See `Engine`. Ray queues what is offered, so an offer is always taken."""
+
+    obstacle = ""
+
+    def __init__(self, address: str) -> None:
+        self._ray = _connect(address)
+        self._nodes = ray_nodes.nodes()
+        # Ray would run a command again after a crash, and a command need not be safe to run twice.
+        self._task = self._ray.remote(num_cpus=1, max_retries=0)(run_on_node)
+        self._dealer = Dealer()
+        self._running: dict[Any, Attempt] = {}
+
+    def check(self, plan: Plan) -> None:
+        self._options(plan)
+
+    def width(self, *, capped: bool) -> int:
+        return sum(max(len(node.cards), node.cpus if capped else 0) for node in self._nodes)
+
+    def ceiling(self) -> Ceiling:
+        largest = max(max(node.cards.values()) for node in self._nodes)
+        # What else is on that card cannot be seen from here, and a request for all of it would wait for that.
+        return Ceiling(largest * 95 // 100, largest)
+
+    def offer(self, attempt: Attempt) -> bool:
+        options, card = self._options(attempt.plan), None
+        if not options:
+            self._nodes = ray_nodes.nodes()  # a card of a node that has died would never come free
+            card = self._dealer.deal(attempt, (uuid for node in self._nodes for uuid in node.cards))
+            options = {"resources": {ray_nodes.CARD + card: 1}}
+        order = Order(attempt.job, _flags(attempt.plan), os.getcwd(), card)
+        self._running[self._task.options(name=f"line {attempt.job.line}", **options).remote(order)] = attempt
+        return True
+
+    def collect(self, timeout: float) -> list[tuple[Attempt, Ending]]:
+        self._ray.wait(list(self._running), timeout=timeout)
+        ready, _ = self._ray.wait(list(self._running), num_returns=len(self._running) or 1, timeout=0)
+        return [(self._running[task], self._settle(task)) for task in ready]
+
+    def stop(self, signal: int, impatient: Callable[[], bool]) -> None:
+        waiting = list(self._running)
+        for task in waiting:
+            self._ray.cancel(task)
+        deadline = time.monotonic() + sentinel.GRACE_SECONDS + 5
+        while waiting and time.monotonic() < deadline and not impatient():
+            _, waiting = self._ray.wait(waiting, num_returns=len(waiting), timeout=0.1)
+        self._ray.shutdown()  # which ends the workers that remain, and their sentinels the jobs
+
+    def _options(self, plan: Plan) -> dict[str, Any]:
+        limits = _budget.limits(plan.settings)
+        sizes = {}
+        for field in ["job_limit"] if "job_limit" in limits else limits:
+            (card, amount), *others = limits[field].entries
+            source = _settings.describe(plan.settings, field)
+            if card or others or amount.bytes is None:
+                raise SettingsError(
+                    f"{source} depends on the GPU, which Ray has yet to choose; write one size, such as 4GiB"
+                )
+            sizes[amount.bytes] = source
+        return ray_nodes.options(*min(sizes.items()), self._nodes) if sizes else {}
+
+    def _settle(self, task: Any) -> Ending:
+        attempt = self._running.pop(task)
+        self._dealer.take_back(attempt)
+        try:
+            ending, output = self._ray.get(task)
+            with attempt.log.open("ab") as file:
+                file.write(output)
+        except (self._ray.exceptions.RayError, OSError) as error:
+            attempt.note(str(error))
+            cause = getattr(error, "cause", None) or error
+            return Ending(None, problem=f"{type(cause).__name__}: {str(cause).strip().splitlines()[0]}")
+        assert isinstance(ending, Ending)
+        return ending
+
+
+def run_on_node(order: Order) -> tuple[Ending, bytes]:
+    """The Ray task. The job is a process of its own, so this worker stays clean and may be reused."""
+    if not os.path.isdir(order.folder):
+        raise GpuShareError(
+            f"{socket.gethostname()} has no folder {order.folder}; start in one that all nodes have"
+        )
+    environ = {**os.environ, **ray_nodes.own_cards(order.card)}
+    settings = _settings.load(program=order.job.program, flags=order.flags, environ=environ)
+    engine = LocalEngine(settings, environ=environ, folder=order.folder)
+    with tempfile.TemporaryDirectory(prefix="gpu-share-job-") as scratch:
+        attempt = Attempt(
+            order.job, Plan(settings, explicit="job_limit" in order.flags), Path(scratch, "log")
+        )
+        try:
+            while not engine.offer(attempt):
+                engine.collect(0.1)
+            while not (ended := engine.collect(0.1)):
+                pass
+        finally:  # Ray cancels a task with KeyboardInterrupt
+            engine.stop(signal.SIGTERM, lambda: False)
+        return ended[0][1], _tail(attempt.log)
+
+
+def _tail(log: Path) -> bytes:
+    with log.open("rb") as file:
+        cut = max(0, log.stat().st_size - LARGEST_LOG)
+        file.seek(cut)
+        notice = f"gpu-share: only the last {spell(LARGEST_LOG)} of this log follow\n" if cut else ""
+        return notice.encode() + file.read(LARGEST_LOG)
+
+
+def _flags(plan: Plan) -> dict[str, Given]:
+    """The settings as given here, which outrank those of the node."""
+    fields = (name.removeprefix(_process.PREFIX).lower() for name in _settings.as_variables(plan.settings))
+    given = {field: _settings.given(plan.settings, field) for field in fields if field not in _OF_THE_NODE}
+    return {field: value for field, value in given.items() if value}
+
+
+def _connect(address: str) -> Any:
+    if address != "auto":
+        _knock(address)
+    ray = ray_nodes.import_ray()
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError, ImportError, ray.exceptions.RayError) as error:
+        raise GpuShareError(f"--ray {address}: cannot join the cluster: {error}") from None
+    return ray
+
+
+def _knock(address: str) -> None:
+    """Ray tries a wrong address for minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not (host and "/" not in host and port.isdecimal() and int(port) < 65536):
+        raise SettingsError(
+            f"--ray {address[:80]!r} is not an address; write the head node's HOST:PORT, or auto"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise GpuShareError(
+            f"--ray {address}: nothing answers there ({error}); give the address that `ray start --head` printed"
+        ) from None

@@ -1,0 +1,131 @@
+"""A batch's progress on stderr, and its summary as text or JSON."""
+
+import contextlib
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import get_args
+
+from gpu_share._batch.scheduler import Outcome, Result, Scheduler
+from gpu_share._log import log
+
+_QUIET_SECONDS = 30
+_MOST_LISTED = 20
+_LONGEST_SHOWN = 100
+
+
+@contextlib.contextmanager
+def progress(batch: Scheduler) -> Iterator[Callable[[Sequence[Result]], None]]:
+    """A bar on a terminal, else a line now and then. Failures are told at once."""
+    with (_bar if sys.stderr.isatty() else _lines)(batch) as update:
+
+        def show(ended: Sequence[Result]) -> None:
+            for result in ended:
+                if result.outcome == "failed":
+                    again = "; it will run again with more" if batch.will_rerun(result.job) else ""
+                    log.warning("line %d failed: %s%s", result.job.line, _cause(result), again)
+            update()
+
+        yield show
+
+
+@contextlib.contextmanager
+def _bar(batch: Scheduler) -> Iterator[Callable[[], None]]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    bar = bars.Progress(
+        bars.BarColumn(bar_width=20),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        refresh_per_second=4,
+    )
+    task = bar.add_task("", total=batch.total)
+    # The terminal may be gone by the end, after a hang-up.
+    with contextlib.suppress(OSError), bar:
+        yield lambda: bar.update(task, completed=batch.done, description=_doing(batch))
+
+
+@contextlib.contextmanager
+def _lines(batch: Scheduler) -> Iterator[Callable[[], None]]:
+    start = said = time.monotonic()
+    told_wait = False
+
+    def update() -> None:
+        nonlocal said, told_wait
+        now = time.monotonic()
+        stuck = bool(batch.engine.obstacle) and not batch.running and now - start > 1
+        if now - said >= _QUIET_SECONDS or (stuck and not told_wait):
+            log.info("%d of %d done, %s", batch.done, batch.total, _doing(batch))
+            said, told_wait = now, stuck
+
+    yield update
+
+
+def _doing(batch: Scheduler) -> str:
+    waiting = f"; the next waits: {batch.engine.obstacle}" if batch.engine.obstacle else ""
+    return f"{len(batch.running)} running, {batch.failed} failed{waiting}"
+
+
+def summary(batch: Scheduler, folder: Path) -> str:
+    """The failures, then the counts."""
+    failed = [result for result in batch.results.values() if result.outcome == "failed"]
+    lines = [
+        f"line {result.job.line}: {_cause(result)}\n  {_printable(result.job.command)}\n  log: {result.log}"
+        for result in failed[:_MOST_LISTED]
+    ]
+    if failed[_MOST_LISTED:]:
+        lines.append(f"and {len(failed) - _MOST_LISTED:,} more failures; --json lists all")
+    counts = _counts(batch)
+    parts = [f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n or name == "succeeded"]
+    lines.append(f"{', '.join(parts)} in {batch.seconds:,.1f} s; logs are in {folder}")
+    if counts["succeeded"] + counts["skipped"] < len(batch.results):
+        lines.append("Add --resume to run only the jobs that have not succeeded.")
+    return "\n".join(lines)
+
+
+def as_json(batch: Scheduler, folder: Path) -> dict[str, object]:
+    """Every job, in the order of the list."""
+    jobs = [_job_as_json(result) for result in batch.results.values()]
+    return {**_counts(batch), "seconds": round(batch.seconds, 3), "logs": str(folder), "jobs": jobs}
+
+
+def _job_as_json(result: Result) -> dict[str, object]:
+    ending = result.ending
+    return {
+        "line": result.job.line,
+        "command": result.job.command,
+        "outcome": result.outcome,
+        "status": ending and ending.status,
+        "reason": _cause(result) if result.outcome == "failed" else None,
+        "seconds": ending and round(ending.seconds, 3),
+        "attempts": result.attempts,
+        "memory": result.memory,
+        "gpu": ending and ending.gpu,
+        "log": result.log and str(result.log),
+    }
+
+
+def _counts(batch: Scheduler) -> dict[str, int]:
+    counts = Counter(result.outcome for result in batch.results.values())
+    return {outcome: counts[outcome] for outcome in get_args(Outcome)}
+
+
+def _cause(result: Result) -> str:
+    ending = result.ending
+    if ending is None or ending.status is None:
+        return (ending and ending.problem) or "it did not run"
+    how = f"exit status {ending.status}"
+    if ending.status < 0:
+        how = f"killed by signal {-ending.status} ({signal.strsignal(-ending.status)})"
+    return how + (f", after its cap of {result.memory} refused memory" if ending.refused else "")
+
+
+def _printable(command: str) -> str:
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in command[:_LONGEST_SHOWN])
+    return shown + ("..." if command[_LONGEST_SHOWN:] else "")

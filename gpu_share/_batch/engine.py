@@ -1,0 +1,85 @@
+"""What the scheduler asks of the place where jobs run."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gpu_share._batch.joblist import Job
+from gpu_share._batch.plans import Ceiling, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One run of a job. Its output is added to `log`."""
+
+    job: Job
+    plan: Plan
+    log: Path
+    number: int = 1
+
+    def note(self, message: str) -> None:
+        """Add a line of ours to the log, if it can be written: the summary says the same."""
+        with contextlib.suppress(OSError), self.log.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"gpu-share: {message}\n")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt ended."""
+
+    #: The exit status, or minus the signal; None if the command did not run to an end, for `problem`.
+    status: int | None
+    seconds: float = 0
+    #: Whether its cap refused it memory. It may have coped.
+    refused: bool = False
+    gpu: str | None = None
+    problem: str | None = None
+
+
+class Engine(Protocol):
+    """Runs attempts, on this machine or on a cluster."""
+
+    #: Why the attempt last offered has not started.
+    obstacle: str
+
+    def check(self, plan: Plan) -> None:
+        """Raise SettingsError if no GPU could ever take a job of this plan."""
+
+    def width(self, *, capped: bool) -> int:
+        """How many jobs to run at once when the user does not say."""
+
+    def ceiling(self) -> Ceiling:
+        """The most that a rerun could get."""
+
+    def offer(self, attempt: Attempt) -> bool:
+        """Start the attempt if there is room. If not, it keeps its place and must be the next offered."""
+
+    def collect(self, timeout: float) -> list[tuple[Attempt, Ending]]:
+        """The attempts that have ended, after waiting up to `timeout` for the first."""
+
+    def stop(self, signal: int, impatient: Callable[[], bool]) -> None:
+        """End every running job: by the signal, then by force after a while or once `impatient`."""
+
+
+class Dealer:
+    """Deals cards in turn to jobs that reserve nothing, passing over a card while another has fewer."""
+
+    def __init__(self) -> None:
+        self._hands: dict[Attempt, str] = {}
+        self._turns: dict[str, int] = {}
+        self._dealt = 0
+
+    def deal(self, attempt: Attempt, cards: Iterable[str]) -> str:
+        """The card for an attempt, which counts against it until `take_back`."""
+        busy = Counter(self._hands.values())
+        card = min(cards, key=lambda uuid: (busy[uuid], self._turns.get(uuid, 0)))
+        self._dealt += 1
+        self._hands[attempt], self._turns[card] = card, self._dealt
+        return card
+
+    def take_back(self, attempt: Attempt) -> None:
+        """The attempt has ended."""
+        self._hands.pop(attempt, None)

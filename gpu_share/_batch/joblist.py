@@ -1,0 +1,142 @@
+"""The list of jobs: one shell command to a line, which may begin with `--memory SIZE`."""
+
+import contextlib
+import hashlib
+import re
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpu_share import _process, _text
+from gpu_share._errors import SettingsError
+from gpu_share._sizes import MIB, parse_limit, spell
+
+LARGEST_FILE = 64 * MIB
+MOST_JOBS = 1_000_000
+# Linux passes at most 128 KiB in one argument, and the whole command is one argument of the shell.
+LONGEST_COMMAND = 120_000
+
+_MEMORY = re.compile(r"""--memory(?:\s*=\s*|\s+|$)("[^"]*"|'[^']*'|\S*(?:\s+(?i:[kmgt]i?b|%)(?!\S))?)\s*""")
+_ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.*)", re.DOTALL)
+_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+# Editors and joined files leave these unseen: a byte order mark, a zero-width space, DOS's end of file.
+_EDGES = "\ufeff\u200b\x1a \t\f\v\u00a0"
+_WORDS_READ = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One command of the list."""
+
+    line: int
+    command: str
+    #: The same after other lines move or the memory changes. Equal commands are told apart by their order.
+    key: str
+    memory: str | None = None
+    #: The name by which per-program overrides know it.
+    program: str = ""
+    #: The `GPU_SHARE_` variables that the line sets for its command.
+    variables: tuple[tuple[str, str], ...] = ()
+
+
+def read(path: str) -> list[Job]:
+    """The jobs in a file, or on stdin for `-`."""
+    if path != "-":
+        return parse(_text.read_text(path, limit=LARGEST_FILE, what="the job list"), path)
+    data = sys.stdin.buffer.read(LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise SettingsError(f"the job list on stdin is larger than {spell(LARGEST_FILE)}; split it")
+    return parse(_text.decode(data), "stdin")
+
+
+def parse(text: str, source: str) -> list[Job]:
+    """The jobs in `text`. Raises SettingsError, naming `source` and the line, for the first fault."""
+    if text.count("\n") > MOST_JOBS:
+        raise SettingsError(f"the job list {source} has more than {MOST_JOBS:,} lines; split it")
+    seen: Counter[str] = Counter()
+    jobs = []
+    for number, line in _logical_lines(text):
+        try:
+            memory, command = _split_memory(line)
+            _check(command)
+            program, variables = _beginning(command)
+        except ValueError as error:
+            raise SettingsError(f"{source}, line {number}: {error}") from None
+        digest = hashlib.sha256(command.encode()).hexdigest()[:16]
+        seen[digest] += 1
+        memory = memory or dict(variables).get(f"{_process.PREFIX}JOB_LIMIT") or None
+        jobs.append(Job(number, command, f"{digest}-{seen[digest]}", memory, program, variables))
+    return jobs
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Lines that say something, by their first number. As in a shell, a final backslash continues one."""
+    first, parts = 0, list[str]()
+    for number, raw in enumerate([*text.split("\n"), ""], start=1):
+        line = raw.rstrip(_EDGES)
+        if not parts:
+            first, line = number, line.lstrip(_EDGES)
+            if not line or line.startswith("#"):
+                continue
+        continued = (len(line) - len(line.rstrip("\\"))) % 2
+        parts.append(line[:-1] if continued else line)
+        if not continued:
+            if whole := "".join(parts).strip(_EDGES):
+                yield first, whole
+            parts = []
+
+
+def _split_memory(line: str) -> tuple[str | None, str]:
+    match = _MEMORY.match(line)
+    if not match:
+        return None, line
+    size = match[1].strip("\"'")
+    try:
+        parse_limit(size)
+    except ValueError as error:
+        raise ValueError(f"--memory {size[:40]!r}: {error}") from None
+    return size, re.sub(r"^--(?:\s+|$)", "", line[match.end() :])
+
+
+def _check(command: str) -> None:
+    if not command or command.startswith("#"):
+        raise ValueError("no command follows --memory; write --memory 4GiB COMMAND")
+    if "\0" in command:
+        raise ValueError("it holds a NUL byte, so this is no list of commands; write one command to a line")
+    if command[0] in "-\u2013\u2014":
+        raise ValueError(
+            f"{command.split()[0][:40]!r} is not a command; a line may begin with one option, --memory SIZE"
+        )
+    if len(command.encode()) > LONGEST_COMMAND:
+        raise ValueError(f"the command is longer than {LONGEST_COMMAND:,} bytes; move it into a script")
+
+
+def _beginning(command: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """The program that a command starts first, and our variables that precede it."""
+    words, variables = _words(command[:_WORDS_READ]), []
+    while words and ((assignment := _ASSIGNMENT.fullmatch(words[0])) or words[0] in ("env", "exec")):
+        del words[0]
+        name, value = assignment.groups() if assignment else ("", "")
+        if name in _VISIBILITY and value not in ("", "-1"):
+            raise ValueError(
+                f"{name}={value[:40]} would take the job off the GPU chosen for it; "
+                "remove it, and set it for the whole batch if some GPUs must stay unused"
+            )
+        if name.startswith(_process.PREFIX):
+            if any(sign in value for sign in "$`"):
+                raise ValueError(f"{name} must be known before the job is placed; write out its value")
+            variables.append((name, value))
+    return _process.program_name(words), tuple(variables)
+
+
+def _words(text: str) -> list[str]:
+    """As far as they can be told without running a shell."""
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words = []
+    with contextlib.suppress(ValueError):
+        for word in lexer:
+            words.append(word)
+    return words

@@ -1,0 +1,152 @@
+"""A batch's folder: a log for each job, and the state that `--resume` reads.
+
+The state is JSON Lines: a header with the format's version, then a line for each job as it ends. A line is
+one write, so a kill loses at most the line being written, and that job runs again.
+"""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+from pathlib import Path
+
+from gpu_share._batch.joblist import Job
+from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._log import log
+
+VERSION = 1
+STATE = "state.jsonl"
+PREVIOUS = "state.previous.jsonl"
+
+_FORMAT = "gpu-share batch"
+_LONGEST_LINE = 4096
+
+
+class Journal:
+    """Holds the folder against other batches until closed."""
+
+    def __init__(self, folder: Path, *, resume: bool) -> None:
+        self.folder = folder.absolute()
+        self._resume = resume
+        self._open = contextlib.ExitStack()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not _lock(self._descriptor(".batch.lock"), wait=False):
+                raise SettingsError(f"another batch is using {folder}; wait for it, or give other --logs")
+            #: Whoever holds a copy keeps the next batch waiting: the sentinel, while it stops our jobs.
+            self.jobs_lock = self._descriptor(".jobs.lock")
+            if not _lock(self.jobs_lock, wait=False):
+                log.info("waiting for the jobs of a killed batch to stop")
+                _lock(self.jobs_lock, wait=True)
+            #: The keys of the jobs to skip.
+            self.succeeded = self._begin()
+        except OSError as error:
+            self.close()
+            raise SettingsError(
+                f"cannot keep logs in {folder}: {error.strerror}; name a writable folder with --logs"
+            ) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            os.fsync(self._state)
+            fcntl.flock(self.jobs_lock, fcntl.LOCK_UN)
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the files."""
+        self._open.close()
+
+    def log_of(self, job: Job) -> Path:
+        """Named by line and command, so that an edited list overwrites no other job's log."""
+        return self.folder / f"{job.line:05}-{job.key[:8]}.log"
+
+    def record(self, job: Job, status: int | None, seconds: float) -> None:
+        """Remember how a job ended."""
+        try:
+            self._append({"job": job.key, "line": job.line, "status": status, "seconds": round(seconds, 3)})
+        except OSError as error:
+            raise GpuShareError(
+                f"cannot write to {self.folder / STATE}: {error.strerror}; make room, then use --resume"
+            ) from None
+
+    def _descriptor(self, name: str) -> int:
+        descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
+        self._open.callback(os.close, descriptor)
+        return descriptor
+
+    def _begin(self) -> set[str]:
+        path = self.folder / STATE
+        earlier = path.is_file() and path.stat().st_size > 0
+        succeeded = read_state(path) if earlier and self._resume else set()
+        if earlier and not self._resume:
+            path.replace(self.folder / PREVIOUS)  # a forgotten --resume must not cost the record
+        elif self._resume and not earlier:
+            log.info("nothing to resume in %s; running every job", self.folder)
+        self._state = self._descriptor(STATE)
+        size = os.fstat(self._state).st_size
+        if not size:
+            self._append({"format": _FORMAT, "version": VERSION})
+        elif os.pread(self._state, 1, size - 1) != b"\n":
+            os.write(self._state, b"\n")
+        return succeeded
+
+    def _append(self, entry: dict[str, object]) -> None:
+        data = json.dumps(entry).encode() + b"\n"
+        if os.write(self._state, data) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def read_state(path: Path) -> set[str]:
+    """The keys of the jobs whose latest run succeeded."""
+    statuses, damaged = {}, 0
+    with path.open("rb") as file:
+        _check_header(_entry(file.readline(_LONGEST_LINE)), path)
+        while line := file.readline(_LONGEST_LINE):
+            entry = _entry(line)
+            if isinstance(key := entry.get("job"), str) and "status" in entry:
+                statuses[key] = entry["status"]
+            elif line.strip():
+                damaged += 1
+    if damaged:
+        log.warning("passing over damaged lines in %s (%d); their jobs run again", path, damaged)
+    return {key for key, status in statuses.items() if status == 0 and type(status) is int}
+
+
+def _entry(line: bytes) -> dict[str, object]:
+    try:
+        found = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _check_header(header: dict[str, object], path: Path) -> None:
+    version = header.get("version")
+    if header.get("format") != _FORMAT or not isinstance(version, int):
+        raise SettingsError(
+            f"{path} is not the state of a batch; name the right folder with --logs, or drop --resume"
+        )
+    if version > VERSION:
+        raise SettingsError(
+            f"{path} has format {version}, and this gpu-share reads format {VERSION}; "
+            "upgrade gpu-share, or drop --resume"
+        )
+
+
+def _lock(descriptor: int, *, wait: bool) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        # Some cluster file systems are mounted without locks, and are where batches keep their logs.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    return True

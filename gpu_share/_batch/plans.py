@@ -1,0 +1,81 @@
+"""The settings of each job, and larger ones for a job that hit its cap."""
+
+import os
+from dataclasses import dataclass
+
+from gpu_share import _budget, _settings
+from gpu_share._batch.joblist import Job
+from gpu_share._settings import Given, Settings
+from gpu_share._sizes import MIB, Amount, Limit
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Jobs that ask for the same share one plan, so that engines work out its needs once."""
+
+    settings: Settings
+    #: Whether the batch or the line gave the memory, rather than the surroundings.
+    explicit: bool = False
+
+    @property
+    def capped(self) -> bool:
+        """Whether any limit bounds the job."""
+        return bool(_budget.limits(self.settings))
+
+    @property
+    def memory(self) -> str | None:
+        """What is reserved for the job, as it would be written."""
+        limits = _budget.limits(self.settings)
+        limit = limits.get("job_limit") or next(iter(limits.values()), None)
+        return str(limit) if limit else None
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The most that a job could be given, and the size of the card that has it."""
+
+    size: int
+    total: int
+
+
+class Planner:
+    """Reads the settings once for each kind of job."""
+
+    def __init__(self, memory: str | None, env_file: str | None) -> None:
+        self._memory, self._env_file = memory, env_file
+        self._plans: dict[object, Plan] = {}
+        #: The batch's own settings.
+        self.settings = self._load(Job(0, "", ""), {}).settings
+
+    def plan(self, job: Job) -> Plan:
+        """The job's first plan. Raises SettingsError."""
+        kind = job.memory, job.program, job.variables
+        if kind not in self._plans:
+            self._plans[kind] = self._load(job, {})
+        return self._plans[kind]
+
+    def enlarged(self, job: Job, plan: Plan, ceiling: Ceiling) -> Plan | None:
+        """Twice every limit, up to the ceiling; None if none can grow. Any of them may be the one it hit."""
+        flags, grown = {}, False
+        for field, limit in _budget.limits(plan.settings).items():
+            larger = Limit(tuple((key, doubled(amount, ceiling)) for key, amount in limit.entries))
+            grown = grown or larger != limit
+            text = str(larger.entries[0][1].ratio if field == "memory_fraction" else larger)
+            flags[field] = Given(text, "the rerun of --retry-oom")
+        return self._load(job, flags) if grown else None
+
+    def _load(self, job: Job, flags: dict[str, Given]) -> Plan:
+        memory = job.memory or self._memory
+        if memory:
+            flags = {"job_limit": Given(memory, "--memory"), **flags}
+        environ = {**os.environ, **dict(job.variables)}
+        settings = _settings.load(program=job.program, flags=flags, environ=environ, env_file=self._env_file)
+        return Plan(settings, explicit=bool(flags))
+
+
+def doubled(amount: Amount, ceiling: Ceiling) -> Amount:
+    """Twice the amount, or as much of that as the ceiling allows. Never less than it was."""
+    if amount.bytes is not None:
+        return Amount(bytes=max(amount.bytes, min(2 * amount.bytes, ceiling.size // MIB * MIB)))
+    ratio, most = amount.ratio or 0, 100 * ceiling.size // max(ceiling.total, 1) / 100
+    return Amount(ratio=max(ratio, min(2 * ratio, most)))

@@ -1,0 +1,156 @@
+"""Hands the jobs to an engine in their order, and keeps the score."""
+
+import contextlib
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from gpu_share._batch.engine import Attempt, Ending, Engine
+from gpu_share._batch.joblist import Job
+from gpu_share._batch.journal import Journal
+from gpu_share._batch.plans import Planner
+from gpu_share._errors import GpuShareError, SettingsError
+
+Outcome = Literal["succeeded", "failed", "interrupted", "skipped", "not_started"]
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_TICK_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What became of a job. The details are those of its last attempt."""
+
+    job: Job
+    outcome: Outcome
+    ending: Ending | None = None
+    attempts: int = 0
+    memory: str | None = None
+    log: Path | None = None
+
+
+def check(jobs: Sequence[Job], source: str, planner: Planner, engine: Engine) -> bool:
+    """Refuse the list if any job could never run, before the first starts. Says whether all have a cap."""
+    plans = set()
+    for job in jobs:
+        try:
+            if (plan := planner.plan(job)) not in plans:
+                engine.check(plan)
+                plans.add(plan)
+        except SettingsError as error:
+            raise type(error)(f"{source}, line {job.line}: {error}") from None
+    return all(plan.capped for plan in plans)
+
+
+class Scheduler:
+    """One run of a list. A job waits for those before it to start, so small ones never starve a large one."""
+
+    def __init__(
+        self, jobs: Sequence[Job], planner: Planner, engine: Engine, journal: Journal, *, retry_oom: bool
+    ) -> None:
+        self._planner, self.engine, self._journal, self._retry_oom = planner, engine, journal, retry_oom
+        self.results = {
+            job.key: Result(job, "skipped" if job.key in journal.succeeded else "not_started") for job in jobs
+        }
+        self._fresh = deque(job for job in jobs if job.key not in journal.succeeded)
+        self._ready: deque[Attempt] = deque()
+        self.running: set[Attempt] = set()
+        self.total, self.done, self.failed = len(self._fresh), 0, 0
+        #: The signals that asked us to stop.
+        self.signals: list[int] = []
+        #: What kept further jobs from starting.
+        self.error: GpuShareError | None = None
+        self.seconds = 0.0
+
+    def run(self, width: int, show: Callable[[Sequence[Result]], None]) -> None:
+        """Run to the end, or to a signal. `show` is called often, with the attempts that have just ended."""
+        start = time.monotonic()
+        with _noting_signals(self.signals):
+            try:
+                while not self.signals and (self.running or self._has_more()):
+                    self._fill(width)
+                    show(self._collect(_TICK_SECONDS))
+                show(self._collect(0))
+            finally:
+                self._stop()
+                self.seconds = time.monotonic() - start
+
+    def _has_more(self) -> bool:
+        return bool(self._ready or self._fresh) and not self.error
+
+    def _fill(self, width: int) -> None:
+        try:
+            while len(self.running) < width and self._has_more() and not self.signals:
+                if not self._ready:
+                    self._ready.append(self._first_attempt(self._fresh.popleft()))
+                if not self.engine.offer(self._ready[0]):
+                    return
+                self.running.add(self._ready.popleft())
+        except GpuShareError as error:  # the jobs that run may finish
+            self.error = error
+
+    def _first_attempt(self, job: Job) -> Attempt:
+        attempt = Attempt(job, self._planner.plan(job), self._journal.log_of(job))
+        with contextlib.suppress(OSError):
+            attempt.log.replace(attempt.log.with_suffix(".previous"))
+        return attempt
+
+    def _collect(self, timeout: float) -> list[Result]:
+        ended = self.engine.collect(timeout) if self.running or self._has_more() else []
+        results = []
+        for attempt, ending in ended:
+            self.running.remove(attempt)
+            results.append(self._score(attempt, "succeeded" if ending.status == 0 else "failed", ending))
+            try:
+                self._conclude(attempt, ending)
+            except GpuShareError as error:
+                self.error = error
+        return results
+
+    def _conclude(self, attempt: Attempt, ending: Ending) -> None:
+        if self._retry_oom and ending.status != 0 and ending.refused:
+            plan = self._planner.enlarged(attempt.job, attempt.plan, self.engine.ceiling())
+            if plan:
+                attempt.note(
+                    f"the job hit its cap of {attempt.plan.memory}; running it again with {plan.memory}"
+                )
+                self._ready.append(replace(attempt, plan=plan, number=attempt.number + 1))
+                return
+        self.done += 1
+        self.failed += ending.status != 0
+        self._journal.record(attempt.job, ending.status, ending.seconds)
+
+    def will_rerun(self, job: Job) -> bool:
+        """Whether a job that has failed is to get a larger cap."""
+        return any(attempt.job is job for attempt in self._ready)
+
+    def _stop(self) -> None:
+        """A job that we stop has not done its work, even if it then exits with 0."""
+        self.engine.stop(self.signals[0] if self.signals else signal.SIGTERM, lambda: len(self.signals) > 1)
+        for attempt in self.running:
+            attempt.note("the batch was stopped, and this job with it")
+            self._score(attempt, "interrupted", None)
+        self.running.clear()
+
+    def _score(self, attempt: Attempt, outcome: Outcome, ending: Ending | None) -> Result:
+        result = Result(attempt.job, outcome, ending, attempt.number, attempt.plan.memory, attempt.log)
+        self.results[attempt.job.key] = result
+        return result
+
+
+@contextlib.contextmanager
+def _noting_signals(received: list[int]) -> Iterator[None]:
+    """Signals are acted on between steps, so none falls between starting a job and counting it."""
+    heeded = [number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+    before = {number: signal.signal(number, lambda got, _: received.append(got)) for number in heeded}
+    # Were it ignored, the kernel would discard every job's status, and `subprocess` would report 0.
+    before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,124 @@
+"""`gpu-share batch`: run a list of commands, each on a GPU that has room for it."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from gpu_share import _launch, _ledger
+from gpu_share._batch import display, joblist, scheduler
+from gpu_share._batch.engine import Engine
+from gpu_share._batch.journal import Journal
+from gpu_share._batch.local import LocalEngine
+from gpu_share._batch.plans import Planner
+from gpu_share._log import log
+
+_LOGS_FOR_A_PIPE = "batch.logs"
+
+
+@click.command("batch")
+@click.argument("file", default="-")
+@click.option(
+    "-j",
+    "--jobs",
+    "width",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    help="Run at most N at once.  [default: one for each core if all jobs have a cap, else for each GPU]",
+)
+@click.option("--memory", metavar="SIZE", help="GPU memory for each job whose line gives none: 4GiB or 25%.")
+@click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose a GPU.  [default: spread]")
+@click.option("--resume", is_flag=True, help="Skip the jobs that have succeeded.")
+@click.option("--retry-oom", is_flag=True, help="Rerun a job that hit its cap with twice as much.")
+@click.option("--logs", metavar="FOLDER", help="For the logs and the state.  [default: FILE.logs]")
+@click.option("--ray", metavar="ADDRESS", help="Run the jobs on the Ray cluster at HOST:PORT, or auto.")
+@click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+def command(
+    file: str,
+    width: int | None,
+    memory: str | None,
+    policy: str | None,
+    resume: bool,
+    retry_oom: bool,
+    logs: str | None,
+    ray: str | None,
+    env_file: str | None,
+    as_json: bool,
+) -> None:
+    """Run the shell commands in FILE, one to a line, each on a GPU that has room for it.
+
+    Without FILE, or with -, they are read from stdin. A line that begins with --memory SIZE has that much.
+    The exit status is 0 only if every job succeeded.
+    """
+    _check_usage(file, {"--memory": memory, "--logs": logs, "--ray": ray}, policy)
+    planner = Planner(memory, env_file)
+    log.setLevel(planner.settings.log_level.upper())
+    log.addFilter(_once())
+    jobs = joblist.read(file)
+    if not jobs:
+        log.warning("the list has no commands")
+    engine = _engine(ray, planner, policy)
+    capped = scheduler.check(jobs, "stdin" if file == "-" else file, planner, engine)
+    width = width or engine.width(capped=capped)
+    if not capped and min(width, len(jobs)) > engine.width(capped=False):
+        log.info("jobs without --memory run side by side with no cap")
+    with Journal(Path(logs or _default_logs(file)), resume=resume) as journal:
+        if isinstance(engine, LocalEngine):
+            engine.hold(journal.jobs_lock)
+        batch = scheduler.Scheduler(jobs, planner, engine, journal, retry_oom=retry_oom)
+        with display.progress(batch) as show:
+            batch.run(width, show)
+    _conclude(batch, journal.folder, as_json=as_json)
+
+
+def _check_usage(file: str, texts: dict[str, str | None], policy: str | None) -> None:
+    for flag, text in texts.items():
+        if text is not None and not text.strip():  # most likely an unset shell variable
+            raise click.UsageError(f"{flag} is empty; give it a value, or leave it out")
+    if policy and texts["--ray"]:
+        raise click.UsageError("with --ray, Ray chooses the node; drop --policy")
+    if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("name a file of commands, or pipe them in")
+
+
+def _engine(address: str | None, planner: Planner, policy: str | None) -> Engine:
+    if address is None:
+        return LocalEngine(planner.settings, policy=policy or "spread")
+    from gpu_share._batch.cluster import ClusterEngine
+
+    return ClusterEngine(address)
+
+
+def _default_logs(file: str) -> str:
+    is_plain = (
+        file != "-" and os.path.isfile(file) and not file.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
+    )
+    return f"{file}.logs" if is_plain else _LOGS_FOR_A_PIPE
+
+
+def _once() -> Callable[[logging.LogRecord], bool]:
+    """What holds for all jobs, such as having no GPU, is said for the first only."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        said.add(record.getMessage())
+        return len(said) > count or record.module == "display"
+
+    return is_new
+
+
+def _conclude(batch: scheduler.Scheduler, folder: Path, *, as_json: bool) -> None:
+    try:
+        click.echo(json.dumps(display.as_json(batch, folder)) if as_json else display.summary(batch, folder))
+    finally:
+        if batch.signals:
+            _launch.exit_like(-batch.signals[0])
+    if batch.error:
+        log.error("%s", batch.error)
+    sys.exit(1 if batch.error or batch.failed else 0)
