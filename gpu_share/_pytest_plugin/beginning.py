@@ -1,0 +1,58 @@
+"""What a run that asks for a cap or for figures does before its first conftest file is loaded."""
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+
+import pytest
+
+from gpu_share import _ledger
+from gpu_share._pytest_plugin import ISOLATED, WORKER, isolated_child, leaks, whole_run
+from gpu_share._pytest_plugin.workers import Controller
+from gpu_share._runtime.activation import runtime
+
+
+def begin(config: pytest.Config) -> bool:
+    """Put this process's limits in force. Returns whether the run as a whole has a cap."""
+    with whole_run.usage_errors(), _uncaptured(config):
+        asked = whole_run.asked(config)
+        order, has_share = os.environ.pop(ISOLATED, None), os.environ.pop(WORKER, None)
+        # First of all, because NVML may load the driver, and then the guard is too late.
+        books = runtime.stand_by()
+        if getattr(config.known_args_namespace, "gpu_memory_leaks", False):
+            config.pluginmanager.register(leaks.Leaks())
+        if order:
+            isolated_child.begin(config, order)
+        elif asked and not has_share:
+            if _distributes(config):
+                config.pluginmanager.register(Controller(asked, books.settings, _command()))
+            else:
+                whole_run.take(asked, books.settings, _command(), reserve=_runs_tests(config))
+        elif asked:
+            _ledger.rejoin()
+            runtime.apply({})
+    return asked is not None
+
+
+def _command() -> str:
+    return shlex.join(["pytest", *sys.argv[1:]])
+
+
+def _distributes(config: pytest.Config) -> bool:
+    options = vars(config.known_args_namespace)
+    return bool(options.get("numprocesses") or options.get("tx"))
+
+
+def _runs_tests(config: pytest.Config) -> bool:
+    listings = ("collectonly", "markers", "showfixtures", "show_fixtures_per_test", "setupplan", "cacheshow")
+    return not any(getattr(config.known_args_namespace, name, None) for name in listings)
+
+
+@contextlib.contextmanager
+def _uncaptured(config: pytest.Config) -> Iterator[None]:
+    """A run that waits for room must be able to say so."""
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+        yield

@@ -1,0 +1,210 @@
+"""One test's cap, from its set-up to its teardown: the marker and the fixture."""
+
+import contextlib
+import warnings
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+import gpu_share
+from gpu_share._errors import GpuShareError, NotEnforcedError
+from gpu_share._pytest_plugin import NAME, holdings, isolation, marker, report
+from gpu_share._pytest_plugin.marker import Marker
+from gpu_share._pytest_plugin.peaks import Meter
+from gpu_share._runtime.activation import runtime
+from gpu_share._runtime.books import Books
+from gpu_share._sizes import mib
+
+_ADVICE = f"Run the test in a fresh process, with @pytest.mark.{NAME}(size, isolated=True)."
+
+
+class GpuMemory:
+    """What the `gpu_memory` fixture gives a test."""
+
+    def __init__(self, test: "_Test") -> None:
+        self._test = test
+
+    def cap(self, size: str | int) -> None:
+        """Cap the rest of this test. A later call replaces this one; none raises the marker's or the run's cap."""
+        __tracebackhide__ = True
+        try:
+            self._test.recap(marker.sized(size, f"{NAME}.cap"))
+        except GpuShareError as error:
+            raise pytest.fail.Exception(f"gpu-share: {error}", pytrace=False) from None
+
+    @property
+    def limit(self) -> int | None:
+        """The cap in force on the first GPU in bytes, or None."""
+        return gpu_share.limit()
+
+    @property
+    def peak(self) -> int | None:
+        """The most bytes that the process has held on one GPU in this test; None if the driver does not tell."""
+        return self._test.meter.peak
+
+
+class _Test:
+    """The caps and the meter of the test that is running."""
+
+    def __init__(self, books: Books, mark: Marker | None, *, may_isolate: bool) -> None:
+        self._books, self._may_isolate = books, may_isolate
+        self._marked, self._own = contextlib.ExitStack(), contextlib.ExitStack()
+        self._final_before = holdings.final_limits(books)
+        #: Frameworks that started under this test's cap and will keep it, with the cap's source.
+        self.stuck: dict[str, str] = {}
+        self.limit: int | None = None
+        holdings.shed(books)
+        if mark:
+            self._marked.enter_context(runtime.tightened(mark.size, mark.source))
+        self.meter = Meter(books)
+
+    def recap(self, cap: Marker) -> None:
+        self._note_starts()
+        self.meter.read()
+        self._own.close()
+        holdings.shed(self._books)
+        self._own.enter_context(runtime.tightened(cap.size, cap.source))
+        self.meter.forget_samples()
+        self.check()
+
+    def check(self) -> None:
+        """Raise NotEnforcedError if a cap that this test asked for does not hold."""
+        if self._books.ceiling and (gaps := holdings.gaps(self._books, self.meter.samples)):
+            raise NotEnforcedError(f"{'; '.join(gaps)}. {_ADVICE if self._may_isolate else ''}".strip())
+
+    def end(self) -> None:
+        with self._marked, self._own:
+            self.meter.stop()
+            self._note_starts()
+            self.limit = gpu_share.limit()
+
+    def _note_starts(self) -> None:
+        final, ceiling = holdings.final_limits(self._books), self._books.ceiling
+        # Where the run's own cap is the lower one, the framework has what later tests would give it too.
+        if ceiling and self._may_isolate and gpu_share.limit() == ceiling[0]:
+            self.stuck.update(dict.fromkeys(final - self._final_before, f"{mib(ceiling[0])} of {ceiling[1]}"))
+        self._final_before = final
+
+
+class Capping:
+    """The hooks around each test. Registered once a run, a marker or the fixture has asked."""
+
+    def __init__(self, config: pytest.Config, *, whole_run: bool) -> None:
+        self._config, self._whole_run = config, whole_run
+        self._books: Books | None = None
+        self._no_gpu: str | None = None
+        self._test: _Test | None = None
+        #: Why the running test must fail instead of being called.
+        self._fault: str | None = None
+        self._notes: list[str] = []
+
+    def get_ready(self) -> None:
+        """Load the guard before an earlier test loads the driver. A fault is left for the tests that it concerns."""
+        with contextlib.suppress(GpuShareError):
+            self._ready()
+
+    def for_fixture(self, item: pytest.Item) -> GpuMemory:
+        __tracebackhide__ = True
+        if self._test is None:
+            self._begin(item, asks=True)
+        if self._test is None:
+            pytest.fail(self._fault or "", pytrace=False)
+        return GpuMemory(self._test)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if isolation.is_child(self._config) or not item.get_closest_marker(NAME):
+            return None
+        try:
+            books = self._ready()
+            mark = marker.read(item) if books else None
+        except GpuShareError:
+            return None  # the set-up meets it again, and reports it
+        if not (books and mark and mark.isolated):
+            return None
+        isolation.run(item, nextitem, mark, books)
+        return True
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        asks = item.get_closest_marker(NAME) is not None
+        if asks or self._config.getoption("gpu_memory_report"):
+            self._begin(item, asks=asks)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        if fault := self._fault or self._breach():
+            pytest.fail(fault, pytrace=False)
+        yield
+        if fault := self._breach() or self._breach_of_the_run():
+            pytest.fail(fault, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            yield
+        finally:
+            self._end(item)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        made = yield
+        if made.failed and self._notes and call.excinfo and "gpu-share:" in str(call.excinfo.value):
+            made.sections.append(("gpu-share", "\n".join(self._notes)))
+        return made
+
+    def pytest_sessionfinish(self) -> None:
+        if self._test:  # the run was interrupted
+            self._test.end()
+            self._test = None
+
+    def _ready(self) -> Books | None:
+        """The books, or None without a GPU."""
+        if self._books is None:
+            self._books = runtime.stand_by()
+            self._no_gpu = holdings.no_gpu()
+        return None if self._no_gpu else runtime.books
+
+    def _begin(self, item: pytest.Item, *, asks: bool) -> None:
+        try:
+            if books := self._ready():
+                is_child = isolation.is_child(self._config)
+                self._test = _Test(books, marker.read(item), may_isolate=not is_child)
+            elif asks:
+                self._go_without_gpu()
+        except GpuShareError as error:
+            self._fault = f"gpu-share: {error}"
+
+    def _go_without_gpu(self) -> None:
+        if self._config.getoption("require_gpu"):
+            raise GpuShareError(f"{self._no_gpu}, and --require-gpu forbids skipping this test")
+        if self._books and self._books.settings.require_gpu:
+            raise GpuShareError(f"{self._no_gpu}, and GPU_SHARE_REQUIRE_GPU forbids skipping this test")
+        raise pytest.skip.Exception(self._no_gpu or "", _use_item_location=True)
+
+    def _breach(self) -> str | None:
+        try:
+            if self._test:
+                self._test.check()
+        except GpuShareError as error:
+            return f"gpu-share: {error}"
+        return None
+
+    def _breach_of_the_run(self) -> str | None:
+        gaps = holdings.gaps(runtime.books, {}) if self._whole_run else []
+        return f"gpu-share: {'; '.join(gaps)}." if gaps else None
+
+    def _end(self, item: pytest.Item) -> None:
+        test, self._test, self._fault = self._test, None, None
+        if test is None:
+            return
+        test.end()
+        if self._config.getoption("gpu_memory_report"):
+            report.record(item, test.meter.peak, test.meter.tensors, test.limit)
+        for framework, cap in test.stuck.items():
+            self._notes.append(
+                f"{framework} started in {item.nodeid}, and later tests keep the {cap}, as it cannot change its "
+                "limit. Give that test a fresh process with isolated=True."
+            )
+            warnings.warn(pytest.PytestWarning(f"gpu-share: {self._notes[-1]}"), stacklevel=1)

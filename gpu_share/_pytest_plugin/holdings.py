@@ -1,0 +1,75 @@
+"""What this process holds on its GPUs, and whether that is under a cap that holds."""
+
+import gc
+import sys
+from collections.abc import Iterator
+
+from gpu_share import _devices
+from gpu_share._devices import cuda_driver
+from gpu_share._runtime import cards, pools
+from gpu_share._runtime.books import Books
+from gpu_share._sizes import mib
+
+
+def no_gpu() -> str | None:
+    """Why this process has no GPU; None if it has one, or may have. The guard must have had its turn."""
+    if not cards.absent():
+        return None
+    reasons = dict.fromkeys(_devices.obstacles().values())
+    return f"no GPU ({'; '.join(reasons) or _devices.failure() or 'none was found'})"
+
+
+def used(books: Books) -> dict[int, int | None]:
+    """What nvidia-smi shows for this process on each GPU that it has started on; None where that is unknown."""
+    uses = {}
+    for device in range(cuda_driver.count() or (len(books.accounts) and max(books.accounts) + 1)):
+        account = books.accounts.get(device)
+        card = account.card if account else cards.find(device)
+        use = cards.own_use(device, card) if card else None
+        if use or cuda_driver.has_context(device):
+            uses[device] = use
+    return uses
+
+
+def forget_garbage() -> None:
+    """Free tensors that only a cycle holds, or the traceback that pytest keeps of the last failure."""
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
+    gc.collect()
+
+
+def shed(books: Books) -> None:
+    """Give back what earlier tests left behind: it would let this one past its cap, or count as its peak."""
+    with books.lock:
+        holds_tensors = any(account.live() for account in books.accounts.values())
+    if holds_tensors:
+        forget_garbage()
+    pools.trim(books, lambda _: 0)
+
+
+def gaps(books: Books, peaks: dict[int, int]) -> list[str]:
+    """Each way in which the cap in force does not hold. `peaks` is the most seen on each GPU under that cap."""
+    with books.lock:
+        return [message for _, message in books.failures()] or list(_unseen_gaps(books, peaks))
+
+
+def _unseen_gaps(books: Books, peaks: dict[int, int]) -> Iterator[str]:
+    """The books know only of frameworks that have an adapter, and only of the present."""
+    for device, use in used(books).items():
+        card = cards.find(device)
+        cap = books.cap(device, card) if card else None
+        if cap is None:
+            continue
+        account = books.accounts.get(device)
+        start = f"the cap of {mib(cap.size)} on GPU {device} is not enforced"
+        if (most := max(use or 0, peaks.get(device, 0))) > cap.size:
+            yield f"{start}: the process has held {mib(most)}"
+        elif not books.guard.active and not (account and account.tenants):
+            yield f"{start}: no adapter knows what uses this GPU, and the guard is absent: {books.guard.reason}"
+
+
+def final_limits(books: Books) -> set[str]:
+    """The frameworks that have started with a limit which they cannot change."""
+    with books.lock:
+        tenants = [tenant for account in books.accounts.values() for tenant in account.tenants]
+    return {tenant.framework for tenant in tenants if tenant.is_final}

@@ -1,0 +1,128 @@
+"""`--gpu-memory-leaks`: fail a test after which more is allocated than before it."""
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from gpu_share import _budget
+from gpu_share._devices import cuda_driver
+from gpu_share._errors import GpuShareError
+from gpu_share._pytest_plugin import holdings
+from gpu_share._runtime import cards, pools
+from gpu_share._runtime.activation import runtime
+from gpu_share._runtime.books import Books
+from gpu_share._sizes import KIB, MIB, mib
+
+# Bytes in use, by GPU and by who has allocated them.
+Live = Counter[tuple[int, str]]
+
+_UNKNOWN_OWNER = "CUDA"
+# The others keep scratch space and small constants on the card for themselves.
+_EXACT, _SLACK = ("torch", "cupy"), MIB
+
+
+class Leaks:
+    """Measures inside the fixtures of wider scope and outside the test's own, whose memory must be gone."""
+
+    def __init__(self) -> None:
+        self._settled = Live()
+        self._before: Live | None = None
+        self._verdict: str | None = None
+        self._passed = False
+
+    @pytest.fixture(autouse=True)
+    def _gpu_memory_leaks(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        self._before, self._passed = self._measure(), False
+        yield
+        before, self._before = self._before, None
+        # A failed test's traceback keeps its tensors.
+        if self._passed and _leaks(before, _live()):
+            arguments = getattr(request.node, "funcargs", {})
+            arguments.update(
+                dict.fromkeys(arguments.keys() - {"request"})
+            )  # pytest lets go of them only later
+            self._verdict = "; ".join(_leaks(before, self._measure())) or None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        """A wider fixture that the test asks for while it runs is meant to outlive it."""
+        if self._before is None or fixturedef.scope == "function":
+            return (yield)
+        before, self._before, start = self._before, None, self._measure()
+        try:
+            return (yield)
+        finally:
+            self._before = before + (self._measure() - start)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call":
+            self._passed = report.passed
+        return report
+
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """Hold the reports back: a leak shows only after the teardown, and it is the test that has failed."""
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        self._verdict = None
+        for report in runtestprotocol(item, log=False, nextitem=nextitem):
+            if report.when == "call" and self._verdict:
+                report.outcome, report.longrepr = "failed", f"gpu-share: the test left {self._verdict}"
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _measure(self) -> Live:
+        """What is in use, less what the program has let go of. That is slow, so it is done only after a change."""
+        if _live() != self._settled:
+            holdings.forget_garbage()
+            _drop_workspaces()
+            pools.trim(runtime.books, lambda _: 0)
+            self._settled = _live()
+        return self._settled
+
+
+def _live() -> Live:
+    try:
+        books = runtime.books
+    except GpuShareError as error:
+        raise pytest.fail.Exception(f"gpu-share: {error}", pytrace=False) from None
+    live = Live()
+    for device, use in holdings.used(books).items():
+        cuda_driver.synchronize(device)
+        account = books.accounts.get(device)
+        readers = (
+            [(t.framework, t.allocator.live) for t in account.tenants if t.allocator.live] if account else []
+        )
+        for framework, read in readers:
+            live[device, framework] += read()
+        if not (account and account.tenants):
+            live[device, _UNKNOWN_OWNER] = max(0, (use or 0) - _overhead(books, device))
+    return live
+
+
+def _overhead(books: Books, device: int) -> int:
+    """The driver's figure does not tell allocations from the context and kernels, which stay for good."""
+    stated = books.settings.overhead
+    return stated or _budget.estimate_overhead(cards.find(device) or cards.UNKNOWN)
+
+
+def _leaks(before: Live, after: Live) -> list[str]:
+    return [
+        f"{mib(size) if size >= MIB else f'{size / KIB:g} KiB'} allocated by {owner} on GPU {device}"
+        for (device, owner), size in (after - before).items()
+        if owner in _EXACT or size >= _SLACK
+    ]
+
+
+def _drop_workspaces() -> None:
+    """PyTorch counts cuBLAS's workspace as a tensor. A CUDA graph may point at it, and then it has to stay."""
+    torch: Any = sys.modules.get("torch")
+    started = torch and torch.cuda.is_initialized()
+    if started and not any(issubclass(type(thing), torch.cuda.CUDAGraph) for thing in gc.get_objects()):
+        torch._C._cuda_clearCublasWorkspaces()

@@ -1,0 +1,84 @@
+"""`--gpu-memory` and its ini twin: the settings that they make, and a run in one process under them."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import pytest
+
+from gpu_share import _ledger, _settings
+from gpu_share._devices import cuda_driver
+from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._pytest_plugin import NAME
+from gpu_share._runtime import cards
+from gpu_share._runtime.activation import runtime
+from gpu_share._settings import Given, Settings
+from gpu_share._sizes import Amount, parse_amount
+
+_FLAG = "--gpu-memory"
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The run's cap, and who asked for it: `--gpu-memory` or the ini file."""
+
+    amount: Amount
+    source: str
+
+    def __str__(self) -> str:
+        return f"{_FLAG} {self.amount}" if self.source == _FLAG else f"{self.amount} (from {self.source})"
+
+    def settings(self, operator: Settings, share: Amount, workers: int = 1) -> Settings:
+        """The settings of a process that has `share`, together with the processes that it starts."""
+        source = self.source
+        if workers > 1:
+            source = f"{self} split among {workers} workers:" if source == _FLAG else f"{source}, split"
+        flags = {"job_limit": Given(str(share), source)}
+        # A flag outranks the environment. The ini file belongs to the project, which does not.
+        if self.source == _FLAG and operator.memory_limit:
+            flags["memory_limit"] = flags["job_limit"]
+        if self.source == _FLAG and operator.memory_fraction:
+            flags["memory_fraction"] = Given("1", source)
+        return _settings.load(flags=flags)
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    """Let pytest show our errors in one line, without a traceback."""
+    try:
+        yield
+    except GpuShareError as error:
+        raise pytest.UsageError(f"gpu-share: {error}") from None
+
+
+def asked(config: pytest.Config) -> Asked | None:
+    """The cap on the whole run, if there is one. An empty flag is refused: it is an unset shell variable."""
+    text, source = getattr(config.known_args_namespace, NAME, None), _FLAG
+    if text is None:
+        text = str(config.getini(NAME))
+        source = f"{NAME} in {config.inipath.name if config.inipath else 'the ini options'}"
+        if not text.strip():
+            return None
+    try:
+        return Asked(parse_amount(text), source)
+    except ValueError as error:
+        raise SettingsError(f"{source} is {text[:80]!r}: {error}") from None
+
+
+def take(asked: Asked, operator: Settings, command: str, *, reserve: bool) -> None:
+    """Give all of the run's cap to this process, on one GPU that has room for it."""
+    settings = asked.settings(operator, asked.amount)
+    if reserve and (need := _ledger.request(settings, command=command)):
+        settings = _ledger.pinned(settings)
+        _ledger.Ledger(settings.state_dir).reserve(_where_possible(need), pid=os.getpid()).adopt()
+    os.environ.update(_settings.for_children(settings))
+    runtime.stand_by()
+    runtime.apply({})
+
+
+def _where_possible(need: _ledger.Request) -> _ledger.Request:
+    """Once another plugin has started CUDA, the process can no longer be moved to another card."""
+    first = cards.find(0) if cuda_driver.count() else None
+    sizes = {card: size for card, size in need.sizes.items() if first and card.uuid == first.uuid}
+    return replace(need, sizes=sizes) if sizes else need
