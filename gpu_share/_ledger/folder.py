@@ -18,16 +18,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpu_share._ledger import members, record
+from gpu_share._ledger.descriptors import out_of_the_way, share_lock, try_lock, unlock_and_close, write
 from gpu_share._ledger.record import LedgerError, NewerFormatError, Record
 from gpu_share._log import log
-
-if sys.platform != "win32":  # there the commands still load, and `locked` refuses
-    import fcntl
 
 # Not under TMPDIR, which differs between users, nor in /dev/shm, which systemd empties at a logout.
 DEFAULT = "/tmp/gpu-share"
 NAME = re.compile(r"[0-9a-f]{16}\.job")
 MOST_FILES = 100_000
+# One holder that keeps the folder locked for this long is taken to be stuck.
+STUCK_SECONDS = 10.0
 
 _TURN = "round-robin.json"
 _CURE = "set GPU_SHARE_STATE_DIR to a writable folder on a local file system"
@@ -39,7 +39,6 @@ _CURES = {
 }
 # Never follow a link, and never hang on a named pipe.
 _SAFELY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-_LONG_LOCK_SECONDS = 10
 
 
 class BusyError(LedgerError):
@@ -66,7 +65,7 @@ class Folder:
 
     @contextlib.contextmanager
     def locked(self, patience: float | None = None) -> Iterator[int]:
-        """Make the folder if need be, and keep others out of it."""
+        """Make the folder if need be, and keep others out of it. Raises BusyError when `patience` ends."""
         try:
             directory = self._open()
             # Ctrl-Z in here would hold up every other job.
@@ -75,7 +74,7 @@ class Folder:
                 self._lock(directory, patience)
                 yield directory
             finally:
-                _unlock_and_close(directory)
+                unlock_and_close(directory)
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except OSError as error:
             cure = _CURES.get(error.errno or 0, _CURE)
@@ -100,18 +99,22 @@ class Folder:
         return directory
 
     def _lock(self, directory: int, patience: float | None) -> None:
-        start, pause = time.monotonic(), 0.0005
-        while not _try_lock(directory):
-            waited = time.monotonic() - start
-            advice = (
-                f"another process keeps the ledger {self.path} locked; if it is stopped, continue or end it"
-            )
+        """Each taker touches the folder, which tells a long line on a busy machine from a stuck holder."""
+        advice = f"another process keeps the ledger {self.path} locked; if it is stopped, continue or end it"
+        since, touched, pause = time.monotonic(), 0, 0.0005
+        while not try_lock(directory):
+            if patience is None or patience >= STUCK_SECONDS:
+                before, touched = touched, os.fstat(directory).st_mtime_ns
+                since = since if touched == before else time.monotonic()
+            waited = time.monotonic() - since
             if patience is not None and waited >= patience:
                 raise BusyError(advice)
-            if waited > _LONG_LOCK_SECONDS:
+            if waited > STUCK_SECONDS:
                 self._say(advice)
             time.sleep(pause)
-            pause = min(pause * 1.5, 0.005 if waited < 0.1 else 0.05)
+            pause = min(pause * 1.25, 0.1)
+        with contextlib.suppress(OSError):
+            os.utime(directory)
 
     def entries(self, directory: int) -> list[Entry]:
         """The live records in the order of their tickets. The files of ended jobs are removed."""
@@ -141,7 +144,7 @@ class Folder:
             self._sweep(directory, name, data)
             return None
         finally:
-            _unlock_and_close(descriptor)
+            unlock_and_close(descriptor)
 
     def _open_file(self, directory: int, name: str, flags: int) -> int | None:
         """Open a plain file; None if it has gone or is anything else."""
@@ -160,7 +163,7 @@ class Folder:
 
     def _lives(self, descriptor: int, name: str) -> bool:
         """Whether a process holds the file, or else was started inside the reservation and closed it."""
-        if not _try_lock(descriptor):
+        if not try_lock(descriptor):
             return True
         if os.geteuid() not in (0, os.fstat(descriptor).st_uid):
             return False
@@ -207,16 +210,16 @@ class Folder:
                 return False
             return entry.record.held or self._decoded.get(os.read(descriptor, record.LARGEST)) == entry.record
         finally:
-            _unlock_and_close(descriptor)
+            unlock_and_close(descriptor)
 
     def create(self, directory: int, first: Record) -> tuple[str, int]:
         """Add a record. It lives while the returned descriptor, or a copy of it, is open."""
         name = f"{os.urandom(8).hex()}.job"
         descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFELY, 0o644, dir_fd=directory)
         try:
-            descriptor = _out_of_the_way(descriptor)
+            descriptor = out_of_the_way(descriptor)
             os.fchmod(descriptor, 0o644)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            share_lock(descriptor)
             write(descriptor, record.encode(first))
         except BaseException:
             os.close(descriptor)
@@ -227,11 +230,11 @@ class Folder:
     def join(self, name: str) -> int | None:
         """A further descriptor that keeps a record alive; None if the record has gone."""
         try:
-            descriptor = _out_of_the_way(os.open(os.path.join(self.path, name), os.O_RDONLY | _SAFELY))
+            descriptor = out_of_the_way(os.open(os.path.join(self.path, name), os.O_RDONLY | _SAFELY))
         except OSError:
             return None
         # Whoever sweeps the file holds it exclusively until it is gone.
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        share_lock(descriptor)
         if os.fstat(descriptor).st_nlink:
             return descriptor
         os.close(descriptor)
@@ -243,10 +246,10 @@ class Folder:
         with contextlib.suppress(OSError):
             descriptor = os.open(path, os.O_RDONLY | _SAFELY)
             try:
-                if _try_lock(descriptor):
+                if try_lock(descriptor):
                     os.unlink(path)
             finally:
-                _unlock_and_close(descriptor)
+                unlock_and_close(descriptor)
 
     def last_turn(self, directory: int) -> str | None:
         """The card that round-robin dealt last."""
@@ -280,34 +283,3 @@ class Folder:
         if message not in self._said:
             self._said.add(message)
             log.warning("%s", message)
-
-
-def write(descriptor: int, data: bytes) -> None:
-    """Replace a file's content in one write, padded rather than truncated, so that a kill leaves it whole."""
-    size = os.fstat(descriptor).st_size
-    # Growing first means that a full disk leaves the old content, followed by spaces.
-    for block, offset in ((b" " * (len(data) - size), size), (data.ljust(size), 0)):
-        if block and os.pwrite(descriptor, block, offset) < len(block):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-def _out_of_the_way(descriptor: int) -> int:
-    """Renumber a descriptor that a job will inherit: shell scripts reuse those below 10."""
-    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
-    os.close(descriptor)
-    return moved
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _unlock_and_close(descriptor: int) -> None:
-    """Closing alone would leave the lock with a child that another thread forked meanwhile."""
-    with contextlib.suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-    os.close(descriptor)

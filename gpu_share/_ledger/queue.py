@@ -9,7 +9,8 @@ from gpu_share import _devices
 from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._ledger import members, placement, record, usage
-from gpu_share._ledger.folder import Entry, Folder, write
+from gpu_share._ledger.descriptors import write
+from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
 from gpu_share._ledger.record import Record
 from gpu_share._ledger.reservation import Reservation, lineage
@@ -19,8 +20,6 @@ from gpu_share._sizes import mib
 _LONGEST_COMMAND = 300
 # The memory of a job that has just ended lingers, and looks for a moment as if it were outside the ledger.
 _STALL_SECONDS = 1.0
-# Even a job that may not wait for room waits this long for others to finish their turn with the files.
-_LEAST_PATIENCE = 10.0
 
 
 class NoRoomError(GpuShareError):
@@ -70,7 +69,7 @@ class Ledger:
         """The jobs that hold or wait, oldest first. Makes no folder."""
         if not os.path.lexists(self.folder.path):
             return []
-        with self.folder.locked(_LEAST_PATIENCE) as directory:
+        with self.folder.locked(STUCK_SECONDS) as directory:
             return self.folder.entries(directory)
 
 
@@ -108,7 +107,7 @@ class Ticket:
     def wait(self, timeout: float | None = None) -> Reservation:
         """Poll until there is room, or raise NoRoomError after `timeout` seconds."""
         start, said = time.monotonic(), False
-        while not (reservation := self.poll(None if timeout is None else _LEAST_PATIENCE)):
+        while not (reservation := self.poll(None if timeout is None else STUCK_SECONDS)):
             if timeout is not None and time.monotonic() - start >= timeout:
                 waited = f" after {timeout:g} s" if timeout else ""
                 raise NoRoomError(f"no room for {self._request}{waited}: {self.reason}; see gpu-share status")

@@ -11,7 +11,8 @@ from typing import Any
 from gpu_share import _devices
 from gpu_share._devices import Card
 from gpu_share._ledger import members, record, usage
-from gpu_share._ledger.folder import NAME, Entry, Folder, write
+from gpu_share._ledger.descriptors import write
+from gpu_share._ledger.folder import NAME, Entry, Folder
 from gpu_share._ledger.record import LedgerError, Record
 
 # For this long, process IDs cannot have gone all the way round.

@@ -4,13 +4,15 @@ import json
 import os
 import shutil
 import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_share._ledger import Ledger, LedgerError, NoRoomError, record
+from gpu_share._ledger import Ledger, LedgerError, NoRoomError, folder, record
 from gpu_share._ledger.folder import BusyError
 from ledger.site import GPU_SHARE, Site
 
@@ -129,6 +131,18 @@ def test_a_waiter_whose_ledger_was_removed_queues_again(desk):
 def test_a_ledger_left_locked_is_reported_rather_than_waited_on_forever(desk):
     with desk.ledger.folder.locked(), pytest.raises(BusyError, match="if it is stopped"):
         desk.ledger.enqueue(desk.request(1)).poll(patience=0.05)
+
+
+def test_a_lock_that_keeps_changing_hands_is_not_taken_for_stuck(desk, monkeypatch):
+    monkeypatch.setattr(folder, "STUCK_SECONDS", 1)
+    with ThreadPoolExecutor() as pool:
+        with desk.ledger.folder.locked() as directory:
+            admitted = pool.submit(desk.ledger.enqueue(desk.request(1)).poll, patience=1)
+            for _ in range(30):
+                os.utime(directory)
+                time.sleep(0.05)
+        with admitted.result() as reservation:
+            assert reservation.cards
 
 
 @pytest.mark.parametrize(

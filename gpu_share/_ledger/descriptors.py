@@ -1,0 +1,46 @@
+"""Locking and writing open files."""
+
+import contextlib
+import errno
+import os
+import sys
+
+if sys.platform != "win32":  # there the commands still load, and the ledger refuses to open
+    import fcntl
+
+
+def write(descriptor: int, data: bytes) -> None:
+    """Replace a file's content in one write, padded rather than truncated, so that a kill leaves it whole."""
+    size = os.fstat(descriptor).st_size
+    # Growing first means that a full disk leaves the old content, followed by spaces.
+    for block, offset in ((b" " * (len(data) - size), size), (data.ljust(size), 0)):
+        if block and os.pwrite(descriptor, block, offset) < len(block):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def out_of_the_way(descriptor: int) -> int:
+    """Renumber a descriptor that a job will inherit: shell scripts reuse those below 10."""
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
+    os.close(descriptor)
+    return moved
+
+
+def share_lock(descriptor: int) -> None:
+    """Hold a file, beside its other holders, until the last copy of the descriptor is closed."""
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock a file exclusively, unless somebody holds it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock_and_close(descriptor: int) -> None:
+    """Closing alone would leave the lock with a child that another thread forked meanwhile."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
