@@ -12,9 +12,10 @@ if backend == "jax":
     wheels.connect("jax")
 import keras, numpy
 def weights(size):
-    return keras.ops.convert_to_tensor(numpy.zeros(size * MIB // 4, "float32"))
+    tensor = keras.ops.convert_to_tensor(numpy.zeros(size * MIB // 4, "float32"))
+    return jax.block_until_ready(tensor) if backend == "jax" else tensor
 kept = weights(64)
-say(entry=entry(backend), error=refusal(lambda: numpy.asarray(weights(320).cpu() if backend == "torch" else weights(320))))
+say(entry=entry(backend), error=refusal(lambda: weights(320)))
 """
 
 
