@@ -36,7 +36,7 @@ ALLOCATORS = {
     "PyTorch, expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "PyTorch, async": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
 }
-LONGEST_CASE = 90  # seconds
+LONGEST_CASE = 60  # seconds
 # "guard" is the library alone, as a program without an adapter has it; "gpu-share" is `gpu-share run`.
 BARE, PEER, GUARD, PRODUCT = "bare", "peer", "guard", "gpu-share"
 
@@ -165,14 +165,13 @@ def frameworks(bench: Bench) -> None:
 
 
 def job(bench: Bench) -> None:
-    command = [*WORKLOADS, "four_children"]
-    bench.show_peaks(
-        [Case("Four children", mode, command, cap=6144) for mode in bench.modes(PEER, GUARD, PRODUCT)]
-    )
+    """A peer's children share its {file}, which is how such libraries sum over processes."""
+    names, modes = ("children_load_then_fill", "children_fill_then_load"), bench.modes(PEER, PRODUCT)
+    bench.show_peaks([Case(name, mode, [*WORKLOADS, name], cap=6144) for name in names for mode in modes])
 
 
 def features(bench: Bench) -> None:
-    names = ("compiled", "training", "cuda_graphs", "profiler", "nccl", "shared_tensor")
+    names = ("compiled", "training", "cuda_graphs", "profiler", "nccl", "shared_tensor", "card_size")
     cases = [Case(name, PRODUCT, [*WORKLOADS, name]) for name in names]
     cases.append(
         Case("cuda_graphs, async", PRODUCT, [*WORKLOADS, "cuda_graphs"], ALLOCATORS["PyTorch, async"])

@@ -74,24 +74,26 @@ def cupy_fill() -> str:
     return fill(lambda: cupy.empty(BLOCK, dtype=cupy.uint8))
 
 
-def four_children() -> str:
-    """Each fills what the job leaves it, loads cuBLAS and cuDNN after that, and waits for the others."""
-    command = [sys.executable, __file__, "torch_fill", "torch_make_way", "torch_libraries", "wait"]
+def four_children(*steps: str) -> str:
+    """Run the steps in four children, which wait for each other at each of two `wait` steps."""
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    children = []
-    for _ in range(4):
-        children.append(subprocess.Popen([*command[:2], "torch_start", "wait", *command[2:]], **pipes))
+    children: list[Any] = [subprocess.Popen([sys.executable, __file__, *steps], **pipes) for _ in range(4)]
     for _ in range(2):
         for child in children:
-            assert child.stdout
             child.stdout.readline()
         time.sleep(0.5)
         for child in children:
-            assert child.stdin
             print(file=child.stdin, flush=True)
-    return " | ".join(
-        sorted({json.loads(child.communicate()[0] or "{}").get("end", "crash") for child in children})
-    )
+    ends = {json.loads(child.communicate()[0] or "{}").get("end", "crash") for child in children}
+    return " | ".join(sorted(ends))
+
+
+def children_load_then_fill() -> str:
+    return four_children("torch_libraries", "wait", "torch_fill", "wait")
+
+
+def children_fill_then_load() -> str:
+    return four_children("torch_start", "wait", "torch_fill", "torch_make_way", "torch_libraries", "wait")
 
 
 def torch_start() -> str:
@@ -184,6 +186,14 @@ def shared_tensor() -> str:
     child.start()
     child.join()
     return verdict(values.sum().item() == 1024)
+
+
+def card_size() -> str:
+    import torch
+
+    return verdict(
+        torch.cuda.get_device_properties(0).total_memory == torch.cuda.mem_get_info()[1] == 2 << 30
+    )
 
 
 def verdict(correct: bool) -> str:

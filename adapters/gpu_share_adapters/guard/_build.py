@@ -74,4 +74,6 @@ def _run(command: list[str]) -> None:
         raise BuildError(f"the C compiler {command[0]} cannot be run: {error.strerror}") from error
     if done.returncode:
         lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        raise BuildError(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[-1])}")
+        raise BuildError(
+            f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[-1])}"
+        )

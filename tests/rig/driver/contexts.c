@@ -1,7 +1,7 @@
 /* Contexts and modules: the memory that a process costs before it allocates anything. */
 #include "driver.h"
 
-enum { STACK_DEPTH = 32 };
+enum { STACK_DEPTH = 32, HEAP_LIMIT = 2 };
 static Context primary[MAX_CARDS];
 static __thread Context *current, *stack[STACK_DEPTH];
 static __thread int depth;
@@ -132,7 +132,7 @@ int cuCtxGetStreamPriorityRange(int *least, int *greatest) {
   return OK;
 }
 
-/* Each module stays on the card until its context ends, and passes through no allocation call. */
+/* Each module stays on the card until it is unloaded or its context ends, and passes through no allocation call. */
 int cuModuleLoadData(void **module, const void *image) {
   LOCKED;
   if (!sim_context()) return sim_check_context();
@@ -147,9 +147,32 @@ ALIAS(cuModuleLoadDataEx, cuModuleLoadData)
 ALIAS(cuModuleLoadFatBinary, cuModuleLoadData)
 ALIAS(cuLibraryLoadData, cuModuleLoadData)
 
+int cuModuleUnload(Context *module) {
+  LOCKED;
+  size_t cost = board()->module_cost;
+  if (!module || !module->references || module->overhead < board()->context_cost + cost) return OK;
+  module->overhead -= cost;
+  sim_book(module->device, -(int64_t)cost);
+  return OK;
+}
+
+/* Of a context's limits only the heap for malloc in kernels is modelled, and it is taken at once. */
+int cuCtxSetLimit(int limit, size_t size) {
+  LOCKED;
+  if (!sim_context() || limit != HEAP_LIMIT) return sim_check_context();
+  if (!sim_book(current->device, (int64_t)size - (int64_t)current->heap)) return OUT_OF_MEMORY;
+  current->overhead += size - current->heap;
+  current->heap = size;
+  return OK;
+}
+
+int cuCtxGetLimit(size_t *size, int limit) {
+  if (sim_context()) *size = limit == HEAP_LIMIT ? current->heap : 0;
+  return sim_check_context();
+}
+
 ANSWERS(cuModuleGetFunction, void *, primary)
 ANSWERS(cuFuncGetAttribute, int, 0)
 NOTHING(cuFuncSetAttribute)
 NOTHING(cuFuncSetCacheConfig)
-NOTHING(cuModuleUnload)
 NOTHING(cuLibraryUnload)

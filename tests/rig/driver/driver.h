@@ -24,6 +24,7 @@ typedef struct {
   int device, references;
   unsigned flags;
   size_t overhead;    /* the context itself and its modules */
+  size_t heap;        /* the part of that which cuCtxSetLimit asked for */
   size_t small_bytes; /* blocks of up to 1 MiB, which share granules */
 } Context;
 
@@ -90,6 +91,10 @@ void sim_free_context_memory(Context *context);
 /* pools.c */
 void sim_pool_return(Pool *pool, size_t size);
 void sim_pools_synchronize(void);
+
+/* graphs.c */
+int sim_spoil_capture(void); /* for calls that are illegal while a stream is being captured */
+int sim_capture_allocation(void **out, size_t size, int device);
 
 /* streams.c */
 Context *sim_stream_context(Stream *stream);

@@ -94,6 +94,8 @@ int cuDeviceSetMemPool(int device, Pool *pool) {
   return check_pools(device);
 }
 
+int cuMemSetMemPool(const int *location, int type, Pool *pool) { return cuDeviceSetMemPool(location[1], pool); }
+
 int cuMemPoolCreate(Pool **out, const PoolProperties *properties) {
   LOCKED;
   if (properties->location_type != 1) return add_pool(out, -1, properties->max_size);
@@ -130,6 +132,7 @@ int cuMemPoolSetAttribute(Pool *pool, int attribute, const void *value) {
 int cuMemPoolGetAttribute(Pool *pool, int attribute, void *out) {
   LOCKED;
   if (!pool || attribute < 1 || attribute > USED_HIGH) return INVALID_VALUE;
+  if (sim_spoil_capture()) return sim_spoil_capture();
   size_t figures[] = {pool->threshold, pool->reserved, pool->reserved_high, pool->used, pool->used_high};
   if (attribute < THRESHOLD) *(int *)out = 1; /* the reuse policies */
   else *(size_t *)out = figures[attribute - THRESHOLD];
@@ -141,6 +144,7 @@ static int allocate_on_stream(const char *call, void **out, size_t size, Stream 
   Context *context = sim_stream_context(stream);
   Pool *pool;
   if (!context) return sim_check_context();
+  if ((uintptr_t)stream > 2 && stream->capturing) return sim_capture_allocation(out, size, context->device);
   return cuDeviceGetMemPool(&pool, context->device) ?: allocate(call, out, size, pool);
 }
 

@@ -1,10 +1,12 @@
 /* NVML's list of cards and their identities. It ignores CUDA_VISIBLE_DEVICES, as the real one does. */
+#include <dlfcn.h>
 #include "nvml.h"
 
 #define ANSWERS(name, value) int name(Card *card, int *out) { *out = (value); return OK; }
 #define UNSUPPORTED(name) int name(void) { return NOT_SUPPORTED; }
 
 int nvmlInit_v2(void) {
+  dlopen("libcuda.so.1", RTLD_LAZY); /* as the real one does, after which it is too late for a guard */
   return board_log("nvmlInit", -1, 0, board() && board()->nvml != NVML_MISSING ? OK : DRIVER_NOT_LOADED);
 }
 ALIAS(nvmlInit, nvmlInit_v2)

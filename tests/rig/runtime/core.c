@@ -48,7 +48,7 @@ int runtime_load_once(char *loaded) {
   int device, result = runtime_enter() ?: cudaGetDevice(&device);
   void *module;
   if (result || __atomic_exchange_n(&loaded[device], 1, __ATOMIC_RELAXED)) return result;
-  result = DRIVER(cuModuleLoadData, &module, NULL);
+  result = DRIVER(cuLibraryLoadData, &module, NULL);
   loaded[device] = !result;
   return result;
 }

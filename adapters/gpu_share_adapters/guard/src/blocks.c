@@ -2,6 +2,8 @@
 
 #include "budget.h"
 
+#define MOST_UNSURE (32 * MIB)
+
 static Bytes *counter(Device *device, const Entry *entry) { return entry->managed ? &device->managed : &device->counted; }
 
 static void add(Device *device, Entry entry) {
@@ -9,6 +11,7 @@ static void add(Device *device, Entry entry) {
 }
 
 void block_add(Device *device, Kind kind, uint64_t key, Bytes size, bool managed) {
+  if (size < PAGE) device->opened_page = true;
   add(device, (Entry){key, size, driver_context(), (uint8_t)kind, (uint8_t)device->index, managed});
 }
 
@@ -29,8 +32,10 @@ int block_released(const Release *release, int result) {
   Device *device = device_lock(release->entry.device);
   device->leaving -= release->entry.size;
   if (result != SUCCESS) add(device, release->entry);
+  if (release->entry.size < PAGE) device->unsure += release->entry.size; /* others may keep its page in use */
   /* A measurement in between may have taken the block for part of the context. */
-  if (device->measurements != release->measurements) budget_measure(device);
+  bool stale = device->measurements != release->measurements || device->unsure > MOST_UNSURE;
+  if (stale && device_is_capped(device)) budget_measure(device);
   device_unlock(device);
   return result;
 }

@@ -40,6 +40,8 @@ static void measure_self(Device *device) {
     device->bare = 0;
   }
   device->measured = shown >= 0;
+  device->unsure = 0;
+  device->opened_page = false;
   device->measurements++;
   /* Asking takes longer the more processes share the card; keep it to a hundredth of the time. */
   int64_t end = now();
@@ -72,7 +74,8 @@ Bytes budget_room(const Device *device) {
 }
 
 void budget_announce(Device *device, Bytes size) {
-  for (Job *job = device->joined; job; job = job->next) job_announce(job, budget_used(device) + size, spare(device));
+  Bytes held = budget_used(device) + device->unsure + (device->opened_page ? PAGE : 0) + size;
+  for (Job *job = device->joined; job; job = job->next) job_announce(job, held, spare(device));
 }
 
 /* Looking first keeps a hopeless claim from failing another process's; looking again makes it safe. */

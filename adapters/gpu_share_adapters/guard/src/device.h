@@ -40,6 +40,8 @@ typedef struct Device {
   uint64_t measurements;
   int64_t trusted_until; /* the last measurement serves until this time, */
   Bytes trusted_up_to;   /* and up to this much use */
+  Bytes unsure;          /* small blocks freed since then, whose pages may still be there */
+  bool opened_page;      /* a small block was allocated since then, and may have taken a whole page */
 
   Pool *pools, *default_pool, *current_pool;
   Bytes graph_reserved;

@@ -1,0 +1,192 @@
+"""The installed library: loading it from Python, passing it to children, and saying why that fails."""
+
+import os
+import struct
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_share._sizes import Amount, parse_limit
+from gpu_share_adapters import guard
+from gpu_share_adapters.guard import _driver, _folder, _variables
+from rig import build
+
+PRELUDE = """
+import ctypes, os, subprocess, sys
+from gpu_share._sizes import parse_limit
+from gpu_share_adapters import guard
+from rig import cuda
+def load(limit, **more): guard.load(guard.Config((parse_limit(limit),), **more))
+def child(code): return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+FILL = "from rig import cuda; cuda.start(); print(cuda.fill())"
+"""
+
+
+def run(gpu, code, **options):
+    return gpu.python(PRELUDE + textwrap.dedent(code), **options)
+
+
+def test_the_library_was_built_loads_and_starts_nothing(simulate):
+    gpu = simulate()
+    run(gpu, "load('1GiB'); assert guard.state(0) is None; assert 'pynvml' not in sys.modules")
+    assert gpu.events() == []
+
+
+def test_limits_can_be_lowered_and_restored_and_the_state_follows(simulate):
+    code = """
+        assert guard.state(0) is None
+        load("25%")
+        cuda.start()
+        assert guard.state(0) == guard.State(8 << 30, 2 << 30, 300 << 20, None, None, True, 0)
+        assert guard.state(1) is guard.state(-1) is None
+        load("1GiB")
+        assert cuda.fill() == 704
+        load("25%")
+        assert cuda.fill() == 1024
+        assert guard.state(0).refusals == 2
+        guard.load(guard.Config())
+        cuda.allocate(4096)
+        assert guard.state(0).limit is None
+        assert os.environ["LD_LIBRARY_PATH"].count("gpu-share-guard") == 1
+    """
+    run(simulate(), code)
+
+
+def test_the_state_says_when_use_is_counted_and_not_measured(simulate):
+    code = "load('1GiB', overhead=400 << 20); cuda.start(); cuda.allocate(100); s = guard.state(0)"
+    assert run(simulate(nvml="foreign"), f"{code}; print(s.measured, s.used >> 20)").stdout == "False 500\n"
+
+
+def test_both_names_give_the_guard_and_children_are_guarded(simulate):
+    code = """
+        load("1GiB")
+        assert ctypes.CDLL("libcuda.so")._handle == cuda.driver()._handle
+        assert child(FILL) == "704"
+    """
+    run(simulate(), code)
+
+
+def test_a_child_adopts_the_guard_that_is_already_in_front(simulate):
+    gpu = simulate()
+    env = guard.environment(guard.Config((parse_limit("2GiB"),)), gpu.env())
+    run(gpu, "cuda.start(); cuda.allocate(512); load('1GiB'); assert cuda.fill() == 192", env=env)
+
+
+@pytest.mark.parametrize("early", ["ctypes.CDLL('libcuda.so')", "import pynvml; pynvml.nvmlInit()"])
+def test_coming_after_the_driver_is_an_error_but_children_are_still_guarded(simulate, early):
+    code = f"""
+        {early}
+        try:
+            load("1GiB")
+        except guard.Unavailable as error:
+            print(error, error.no_driver, guard.state(0), child(FILL))
+    """
+    output = run(simulate(), code).stdout
+    assert "loaded before the guard" in output
+    assert output.endswith("False None 704\n")
+
+
+def test_a_library_may_start_cuda_while_it_is_being_loaded(simulate, tmp_path):
+    source = """
+        int cuInit(int), cuDevicePrimaryCtxRetain(void **, int);
+        __attribute__((constructor)) void start(void) { void *c; cuInit(0); cuDevicePrimaryCtxRetain(&c, 0); }
+    """
+    command = ["cc", "-shared", "-fPIC", "-o", tmp_path / "eager.so", "-Wl,--no-as-needed"]
+    subprocess.run(
+        [*command, build.libraries() / build.DRIVER, "-xc", "-"], input=source, text=True, check=True
+    )
+    code = f"""
+        load("1GiB")
+        ctypes.CDLL("{tmp_path}/eager.so")
+        assert guard.state(0).used
+        while not guard.state(0).measured:
+            pass
+    """
+    run(simulate(), code, timeout=60)
+
+
+def test_pytorchs_own_allocator_gets_unified_memory_above_the_card_up_to_the_cap(simulate):
+    code = """
+        load("200%", unified_memory=True)
+        import torch
+        kept = []
+        try:
+            while len(kept) < 100:
+                kept.append(torch.empty(64 << 20, dtype=torch.uint8, device="cuda"))
+        except torch.OutOfMemoryError:
+            print(len(kept) * 64, torch.cuda.mem_get_info()[1] >> 20)
+    """
+    assert run(simulate(cards=[1024]), code, framework="torch").stdout == "1728 2048\n"
+
+
+def test_no_driver_is_told_apart_from_no_library(simulate, monkeypatch, tmp_path):
+    environ = simulate().env()
+    monkeypatch.setattr(_folder, "LIBRARY", str(tmp_path / "absent.so"))
+    monkeypatch.setattr(_folder, "REASON", str(tmp_path / "reason"))
+    (tmp_path / "reason").write_text("no C compiler was found\n")
+    with pytest.raises(guard.Unavailable, match=r"not built .*\(no C compiler was found\)") as raised:
+        guard.environment(guard.Config(), environ)
+    assert not raised.value.no_driver
+    monkeypatch.setattr(_driver, "NAME", "libabsent.so.1")
+    with pytest.raises(guard.Unavailable, match="no NVIDIA driver") as raised:
+        guard.start_job(parse_limit("1GiB"), environ)
+    assert raised.value.no_driver
+
+
+@pytest.mark.parametrize("name", ["shared", "a:b"])
+def test_a_folder_that_others_can_write_to_or_the_loader_cannot_name_is_not_used(simulate, tmp_path, name):
+    root = tmp_path / name / f"gpu-share-guard-{os.geteuid()}"
+    root.mkdir(parents=True)
+    root.chmod(0o777 if name == "shared" else 0o755)
+    environ = guard.environment(guard.Config(), simulate().env(TMPDIR=root.parent))
+    assert Path(environ["LD_LIBRARY_PATH"].split(":")[0], "libcuda.so.1").exists()
+    assert list(root.iterdir()) == []
+
+
+def test_a_driver_for_another_processor_is_passed_over(tmp_path):
+    driver = build.libraries() / "driver" / "libcuda.so.1"
+    header = driver.read_bytes()[:64]
+    (tmp_path / "libcuda.so.1").write_bytes(header[:4] + b"\1" + header[5:])
+    assert _driver.find([str(tmp_path), str(driver.parent)], like=_folder.LIBRARY) == str(driver)
+
+
+def loader_cache():
+    strings = b"libcuda.so.10\0/a/libcuda.so.1\0"
+    entries = struct.pack("=4xII12x4xII12x", 96, 96, 113, 110)
+    return struct.pack("=20sI24x", b"glibc-ld.so.cache1.1", 2) + entries + strings
+
+
+def test_the_loaders_cache_is_read_in_both_layouts(monkeypatch):
+    for older_table in (b"", b"ld.so-1.7.0" + bytes(21)):
+        assert _driver.cached_paths(older_table + loader_cache()) == ["/a/libcuda.so.1"]
+    monkeypatch.setattr(_driver, "NAME", "libc.so.6")
+    assert os.path.exists(_driver.cached_paths(Path("/etc/ld.so.cache").read_bytes())[0])
+
+
+@given(st.integers(0, 126), st.binary(max_size=8), st.integers(0, 126))
+def test_a_damaged_cache_is_never_an_error(start, damage, cut):
+    cache = loader_cache()
+    assert len(_driver.cached_paths(cache[:start] + damage + cache[max(start, cut) :])) <= 2
+
+
+def test_the_first_format_of_the_variables_is_kept_and_a_newer_one_is_not_misread(simulate):
+    gpu, sample = simulate(), "v1;limit=*:2147483648,0:x0.125;overhead=0;unified=1;retain=x0.5"
+    env = guard.environment(
+        guard.Config((parse_limit("2GiB,0=12.5%"),), 0, True, Amount(ratio=0.5)), gpu.env()
+    )
+    assert env[_variables.CONFIG] == sample
+    assert run(gpu, "exec(FILL)", env=env).stdout == "704\n"
+    done = run(gpu, "cuda.start()", env={**env, _variables.CONFIG: "v2;other"})
+    assert "not capped: its limits come from another version" in done.stderr
+
+
+def test_jobs_nested_too_deep_are_refused(simulate):
+    environ = simulate().env()
+    for size in range(_variables.MOST_JOBS):
+        guard.start_job(parse_limit(f"{size + 1}GiB"), environ)
+    with pytest.raises(guard.Unavailable, match="nested more than 8 deep"):
+        guard.start_job(parse_limit("1GiB"), environ)

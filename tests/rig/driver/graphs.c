@@ -1,0 +1,157 @@
+/* Graphs, as far as they hold memory, and stream capture. Allocation nodes get addresses at once and memory
+ * at the upload or launch, from a store per device that only a trim shrinks. */
+#include "driver.h"
+
+#define GRAPH_STEP (32 * MIB)
+enum { CHILD_NODE = 4, ALLOCATION_NODE = 10, MAX_NODES = 256, UPLOAD = 2, RESERVED = 2, RELAXED = 2 };
+enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
+
+typedef struct { int type, handle_types, location_type, device; uint64_t unused[11]; size_t size; char *address; } Allocation;
+typedef struct { int type, freed; Allocation allocation; struct Graph *child; } Node;
+typedef struct Graph { size_t count; Node nodes[MAX_NODES]; } Graph;
+/* What an executable graph needs while it runs, and what it leaves allocated until it is destroyed. */
+typedef struct { int device, launched; size_t peak, kept; } Executable;
+
+static size_t reserved[MAX_CARDS], kept[MAX_CARDS];
+static Graph *captured; /* one capture at a time */
+static int spoiled;
+static __thread int capture_mode;
+
+int cuGraphCreate(Graph **out, unsigned flags) { return (*out = calloc(1, sizeof **out)) ? OK : OUT_OF_MEMORY; }
+NOTHING(cuGraphDestroy)
+
+/* A node takes over the addresses of one of its size that has been freed. */
+int cuGraphAddMemAllocNode(Node **out, Graph *graph, void *after, size_t count, Allocation *allocation) {
+  if (graph->count == MAX_NODES) return INVALID_VALUE;
+  allocation->address = NULL;
+  for (Node *node = graph->nodes; node < graph->nodes + graph->count && !allocation->address; node++) {
+    if (node->freed != 1 || node->allocation.size != allocation->size) continue;
+    allocation->address = node->allocation.address;
+    node->freed = 2;
+  }
+  if (!allocation->address) allocation->address = sim_map(allocation->size);
+  *(*out = &graph->nodes[graph->count++]) = (Node){.type = ALLOCATION_NODE, .allocation = *allocation};
+  return OK;
+}
+
+int cuGraphAddMemFreeNode(Node **out, Graph *graph, void *after, size_t count, char *address) {
+  for (Node *node = graph->nodes; node < graph->nodes + graph->count; node++)
+    if (node->allocation.address == address && !node->freed) return node->freed = 1, OK;
+  return INVALID_VALUE;
+}
+
+int cuGraphAddChildGraphNode(Node **out, Graph *graph, void *after, size_t count, Graph *child) {
+  *(*out = &graph->nodes[graph->count++]) = (Node){.type = CHILD_NODE, .child = child};
+  return OK;
+}
+
+int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
+  if (!nodes || *count > graph->count) *count = graph->count;
+  for (size_t index = 0; nodes && index < *count; index++) nodes[index] = &graph->nodes[index];
+  return OK;
+}
+int cuGraphNodeGetType(Node *node, int *out) { return *out = node->type, OK; }
+int cuGraphChildGraphNodeGetGraph(Node *node, Graph **out) { return *out = node->child, OK; }
+int cuGraphMemAllocNodeGetParams(Node *node, Allocation *out) { return *out = node->allocation, OK; }
+
+static void add_up(Executable *executable, const Graph *graph) {
+  for (const Node *node = graph->nodes; node < graph->nodes + graph->count; node++) {
+    if (node->child) add_up(executable, node->child);
+    else executable->device = node->allocation.device;
+    if (node->freed < 2) executable->peak += node->allocation.size;
+    if (!node->freed) executable->kept += node->allocation.size;
+  }
+}
+
+int cuGraphInstantiateWithFlags(Executable **out, Graph *graph, uint64_t flags) {
+  add_up(*out = calloc(1, sizeof **out), graph);
+  return OK;
+}
+int cuGraphInstantiate(Executable **out, Graph *graph) { return cuGraphInstantiateWithFlags(out, graph, 0); }
+int cuGraphInstantiate_v2(Executable **out, Graph *graph) { return cuGraphInstantiateWithFlags(out, graph, 0); }
+
+int cuGraphExecUpdate_v2(Executable *executable, Graph *graph) {
+  if (executable->launched && executable->kept) return INVALID_VALUE;
+  *executable = (Executable){0};
+  add_up(executable, graph);
+  return OK;
+}
+ALIAS(cuGraphExecUpdate, cuGraphExecUpdate_v2)
+
+static int resize(int device, size_t size) {
+  if (!sim_book(device, (int64_t)size - (int64_t)reserved[device])) return OUT_OF_MEMORY;
+  reserved[device] = size;
+  return OK;
+}
+
+int cuGraphUpload(Executable *executable, Stream *stream) {
+  LOCKED;
+  int device = executable->device;
+  size_t needed = round_up(kept[device] + executable->peak - (executable->launched ? executable->kept : 0), GRAPH_STEP);
+  return sim_log(__func__, device, executable->peak, needed > reserved[device] ? resize(device, needed) : OK);
+}
+ALIAS(cuGraphUpload_ptsz, cuGraphUpload)
+
+int cuGraphLaunch(Executable *executable, Stream *stream) {
+  LOCKED;
+  int result = cuGraphUpload(executable, stream);
+  if (!result && !executable->launched++) kept[executable->device] += executable->kept;
+  return result;
+}
+ALIAS(cuGraphLaunch_ptsz, cuGraphLaunch)
+
+int cuGraphInstantiateWithParams(Executable **out, Graph *graph, const uint64_t *flags) {
+  return cuGraphInstantiateWithFlags(out, graph, 0) ?: *flags & UPLOAD ? cuGraphUpload(*out, NULL) : OK;
+}
+ALIAS(cuGraphInstantiateWithParams_ptsz, cuGraphInstantiateWithParams)
+
+int cuGraphExecDestroy(Executable *executable) {
+  LOCKED;
+  if (executable->launched) kept[executable->device] -= executable->kept;
+  free(executable);
+  return OK;
+}
+
+int cuDeviceGraphMemTrim(int device) {
+  LOCKED;
+  return sim_check_device(device) ?: sim_spoil_capture() ?: resize(device, round_up(kept[device], GRAPH_STEP));
+}
+
+int cuDeviceGetGraphMemAttribute(int device, int attribute, size_t *out) {
+  LOCKED;
+  if (!sim_check_device(device)) *out = attribute >= RESERVED ? reserved[device] : kept[device];
+  return sim_check_device(device);
+}
+
+int cuStreamBeginCapture_v2(Stream *stream, int mode) {
+  stream->capturing = 1;
+  spoiled = 0;
+  return cuGraphCreate(&captured, 0);
+}
+
+int cuStreamEndCapture(Stream *stream, Graph **out) {
+  *out = captured;
+  captured = NULL;
+  stream->capturing = 0;
+  return spoiled ? CAPTURE_INVALIDATED : OK;
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  int before = capture_mode;
+  capture_mode = *mode;
+  *mode = before;
+  return OK;
+}
+
+int sim_spoil_capture(void) {
+  if (!captured || capture_mode == RELAXED) return OK;
+  spoiled = 1;
+  return CAPTURE_UNSUPPORTED;
+}
+
+int sim_capture_allocation(void **out, size_t size, int device) {
+  Allocation allocation = {.type = 1, .location_type = 1, .device = device, .size = size};
+  int result = cuGraphAddMemAllocNode(&(Node *){0}, captured, NULL, 0, &allocation);
+  *out = allocation.address;
+  return result;
+}
