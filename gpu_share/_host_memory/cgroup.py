@@ -3,7 +3,7 @@
     <our cgroup>/gpu-share-<name>            the job, with memory.max
     <our cgroup>/gpu-share-<name>-watcher    the watcher, which must outlive the job to say why it ended
 
-We make cgroups only beneath our own and move no process but this one. A cgroup that hands the memory
+We make cgroups only beneath our own and move no process but our own. A cgroup that hands the memory
 controller to its children may hold no process itself, so this works only where we are alone in ours.
 """
 
@@ -12,7 +12,9 @@ import mmap
 import os
 from pathlib import Path
 
+from gpu_share import _process
 from gpu_share._host_memory.hierarchy import OUR_PREFIX, locate, read
+from gpu_share._host_memory.ram_watcher import proc
 from gpu_share._host_memory.ram_watcher.job_cgroup import WATCHER_SUFFIX, JobCgroup, enter
 
 _SYSTEMD_UNITS = (".service", ".scope", ".slice")
@@ -25,12 +27,14 @@ def prepare(size: int, name: str) -> JobCgroup | None:
         return None
     control = place.folder / "cgroup.subtree_control"
     enabled = "memory" in read(control).split()  # only the root cgroup has this and processes too
-    if not enabled and read(place.folder / "cgroup.procs").split() != [str(os.getpid())]:
+    ours = _our_processes()
+    if not enabled and not set(read(place.folder / "cgroup.procs").split()) <= set(map(str, ours)):
         return None
     job = JobCgroup(str(place.folder / f"{OUR_PREFIX}{name}"), restores_parent=not enabled)
     try:
         os.mkdir(job.folder + WATCHER_SUFFIX)
-        enter(job.folder + WATCHER_SUFFIX)
+        for pid in ours:
+            enter(job.folder + WATCHER_SUFFIX, pid)
         if not enabled:
             control.write_text("+memory")
         os.mkdir(job.folder)
@@ -46,6 +50,13 @@ def holds(name: str, size: int) -> bool:
     place = locate(version=2)
     folders = place.upwards() if place else ()
     return any(folder.name == OUR_PREFIX + name and _has_limit(folder, size) for folder in folders)
+
+
+def _our_processes() -> list[int]:
+    """This process and, if `gpu-share run` has just forked it, that launcher, which stays beside the watcher."""
+    own = proc.process(os.getpid())
+    launched = own and own.forked and _process.own_name() in ("gpu-share", "gpu_share")
+    return [os.getpid(), os.getppid()] if launched else [os.getpid()]
 
 
 def _is_delegated(folder: Path) -> bool:

@@ -64,7 +64,7 @@ def start(size: int) -> Job:
         raise
     if group:
         with contextlib.suppress(OSError):  # the watcher alone holds the limit then, and `in_cgroup` says so
-            enter(group.folder)
+            enter(group.folder, os.getpid())
     os.environ[VARIABLE] = ",".join((_VERSION, str(size), str(mark), root, watcher))
     return Job(size, mark, root, watcher)
 

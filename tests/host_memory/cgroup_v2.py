@@ -7,6 +7,7 @@ that runs tests seldom has a cgroup to give away. In the guest this same file is
 """
 
 import ctypes
+import importlib.util
 import os
 import re
 import shutil
@@ -19,6 +20,17 @@ import traceback
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
+PACKAGES = (
+    *("gpu_share", "gpu_share_adapters", "click", "dotenv", "psutil", "pynvml", "rich"),
+    *(
+        "annotated_types",
+        "pydantic",
+        "pydantic_core",
+        "pydantic_settings",
+        "typing_extensions",
+        "typing_inspection",
+    ),
+)
 PASSED = "every check passed"
 REPORT = "found = limit(100); print(found.mechanism, found.container_limit, flush=True)\n"
 
@@ -29,13 +41,24 @@ def copy_python(root):
     library = Path(sysconfig.get_path("stdlib"))
     unused = shutil.ignore_patterns("site-packages", "test", "idlelib", "config-*", "*.opt-?.pyc", "_test*")
     shutil.copytree(library, root / library.relative_to("/"), ignore=unused)
-    binaries = [python, *library.glob("lib-dynload/*.so")]
+    binaries = [
+        python,
+        *Path(sysconfig.get_path("purelib")).glob("pydantic_core/*.so"),
+        *library.glob("lib-dynload/*.so"),
+    ]
     needs = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=True).stdout
     for file in map(Path, {str(python), *re.findall(r"(/\S+) \(0x", needs)}):
         (root / file.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, root / file.relative_to("/"))
     packages = root / library.relative_to("/") / "site-packages"
-    shutil.copytree(Path(__file__).parents[2] / "gpu_share", packages / "gpu_share")
+    for name in PACKAGES:
+        found = Path(importlib.util.find_spec(name).origin)
+        if found.name == "__init__.py":
+            shutil.copytree(found.parent, packages / name)
+        else:
+            shutil.copy(found, packages)
+    for folder in Path(sysconfig.get_path("purelib")).glob("pydantic*.dist-info"):
+        shutil.copytree(folder, packages / folder.name)
     for folder in ("proc", "sys", "dev", "tmp"):
         (root / folder).mkdir(exist_ok=True)
     return python
@@ -115,6 +138,15 @@ subprocess.run([sys.executable, "-c", open("/prelude.py").read() + "print(limit(
     done = run_in(folder, REPORT + show)
     assert (done.returncode, done.stderr) == (0, ""), done
     assert done.stdout == f"cgroup {80 << 20}\n{100 << 20} 0\ncgroup\n", done
+    assert_left_as_found(folder)
+
+
+def check_the_run_command_uses_the_cgroup_and_exits_with_137(folder):
+    program = [sys.executable, "-c", Path("/prelude.py").read_text() + REPORT + "x = take(300); linger()"]
+    launcher = [sys.executable, "-m", "gpu_share", "run", "--host-memory", "100MiB", "--", *program]
+    done = run_in(folder, f"os.execv(sys.executable, {launcher!r})")
+    assert (done.returncode, done.stdout) == (137, "cgroup None\n"), done
+    assert "host memory limit of 100 MiB" in done.stderr, done
     assert_left_as_found(folder)
 
 

@@ -9,9 +9,9 @@ from . import proc
 WATCHER_SUFFIX = "-watcher"
 
 
-def enter(folder: str) -> None:
-    """Move this process into a cgroup."""
-    _write(f"{folder}/cgroup.procs", str(os.getpid()))
+def enter(folder: str, pid: int) -> None:
+    """Move a process into a cgroup."""
+    _write(f"{folder}/cgroup.procs", str(pid))
 
 
 class JobCgroup:
@@ -41,8 +41,9 @@ class JobCgroup:
                 os.rmdir(folder)
             if self.restores_parent:
                 _write(f"{parent}/cgroup.subtree_control", "-memory")
-        with contextlib.suppress(OSError):
-            enter(parent)
+        for pid in proc.read(f"{self.folder}{WATCHER_SUFFIX}/cgroup.procs").split():
+            with contextlib.suppress(OSError):
+                enter(parent, int(pid))
         with contextlib.suppress(OSError):
             os.rmdir(self.folder + WATCHER_SUFFIX)
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from . import proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-_COUNTING_SHARE = 0.0015  # of one core, for each of the two doubts that ask for an exact count
+_COUNTING_SHARE = 0.0015  # of one core, for each of the two budgets of `_Doubt`
 
 
 class _Account:
@@ -46,6 +46,34 @@ class _Account:
         return max(self.held - self._held_then, min(faulted, self.held))
 
 
+class _Doubt:
+    """Decides when page faults alone are worth an exact count: they may be copies, or harmless churn.
+
+    Only copies add to the machine's use. Faults that coincide with such growth therefore have a CPU budget
+    of their own, which churn cannot use up.
+    """
+
+    def __init__(self) -> None:
+        self._machine = proc.machine_held()
+        self._copied = 0
+        self._next = {"churn": 0.0, "copies": 0.0}
+
+    def observe(self, faulted: int) -> None:
+        machine = proc.machine_held()
+        self._copied = max(0, self._copied + max(-faulted, min(faulted, machine - self._machine)))
+        self._machine = machine
+
+    def budget(self, room: int) -> str | None:
+        """The budget that can pay for a count now, if any."""
+        suitable = ("churn", "copies") if self._copied > room else ("churn",)
+        return next((name for name in suitable if time.monotonic() >= self._next[name]), None)
+
+    def resolve(self, budget: str | None, cost: float) -> None:
+        self._copied = 0
+        if budget:
+            self._next[budget] = time.monotonic() + cost / _COUNTING_SHARE
+
+
 class Meter:
     """Measures one job against one limit."""
 
@@ -54,54 +82,46 @@ class Meter:
         self.counting_time = 0.0
         self._limit = limit
         self._accounts: dict[int, _Account] = {}
-        self._counted = 0
-        self._machine_then = 0
-        self._next_count = {False: 0.0, True: 0.0}  # by whether the machine's use has grown
+        self._counted = self._highest = 0
+        self._doubt = _Doubt()
 
     def excess_use(self, members: Mapping[int, proc.Process]) -> int | None:
         """The job's use if that is over the limit, else None. Never an estimate."""
-        self._update(members)
+        faulted = self._update(members)
         accounts = self._accounts.values()
         bound = sum(account.held for account in accounts)
         possible = min(bound, self._counted + sum(account.possible_growth for account in accounts))
         self.headroom = max(0, self._limit - possible)
+        if bound > self._limit:
+            self._doubt.observe(faulted)
         if possible <= self._limit:
             return None
         if len(accounts) == 1:
             return bound
         if sum(account.likely for account in accounts) > self._limit:
-            self._count()
-        elif not self._count_if_affordable():
-            return None
+            self._count(None)
+        elif budget := self._doubt.budget(self._limit - self._counted):
+            self._count(budget)
         if self._counted > self._limit:
-            self._count()  # processes are counted in turn, so an exit in between can count pages twice
+            self._count(None)  # processes are counted in turn, so an exit in between can count pages twice
         return self._counted if self._counted > self._limit else None
 
-    def _count_if_affordable(self) -> bool:
-        """Copied pages, unlike churn, show in the machine's total, so that case has a budget of its own."""
-        grown = proc.machine_held() - self._machine_then > self._limit - self._counted
-        affordable = [
-            doubt for doubt in sorted({False, grown}) if time.monotonic() >= self._next_count[doubt]
-        ]
-        if affordable:
-            self._next_count[affordable[0]] = time.monotonic() + self._count() / _COUNTING_SHARE
-        return bool(affordable)
-
-    def _update(self, members: Mapping[int, proc.Process]) -> None:
-        accounts = {}
+    def _update(self, members: Mapping[int, proc.Process]) -> int:
+        """Returns the bytes faulted in since the last look."""
+        accounts, faults = {}, 0
         for pid, process in members.items():
             known = self._accounts.get(pid)
             if known and known.process.started == process.started:
+                faults += process.faults - known.process.faults
                 known.update(process)
                 accounts[pid] = known
             elif not _borrows_memory(process, members.get(process.parent)):
                 accounts[pid] = _Account(process)
         self._accounts = accounts
+        return faults * _PAGE
 
-    def _count(self) -> float:
-        """Count exactly, and return the CPU time that took."""
+    def _count(self, budget: str | None) -> None:
         began = time.process_time()
-        self._machine_then = proc.machine_held()
         total = 0
         for pid, account in self._accounts.items():
             share = proc.share(pid)
@@ -113,7 +133,10 @@ class Meter:
         self._counted = max(total, *(account.held for account in self._accounts.values()))
         cost = time.process_time() - began
         self.counting_time += cost
-        return cost
+        # Copies that brought the job a good deal nearer its limit than ever are counted free: that happens seldom.
+        nearer = self._counted - self._highest > (self._limit - self._highest) / 8
+        self._highest = max(self._highest, self._counted)
+        self._doubt.resolve(None if nearer and budget == "copies" else budget, cost)
 
 
 def _borrows_memory(process: proc.Process, parent: proc.Process | None) -> bool:
