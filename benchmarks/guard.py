@@ -36,7 +36,6 @@ ALLOCATORS = {
     "PyTorch, expandable": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
     "PyTorch, async": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
 }
-LONGEST_CASE = 60  # seconds
 # "guard" is the library alone, as a program without an adapter has it; "gpu-share" is `gpu-share run`.
 BARE, PEER, GUARD, PRODUCT = "bare", "peer", "guard", "gpu-share"
 
@@ -48,6 +47,7 @@ class Case:
     command: list[str]
     variables: dict[str, str] = field(default_factory=dict)
     cap: int = 2048  # MiB
+    seconds: int = 60
 
 
 class Sampler(threading.Thread):
@@ -92,7 +92,13 @@ class Bench:
             return [*run, *case.command], environ
         if case.mode == GUARD:
             guard.start_job(parse_limit(f"{case.cap}MiB"), environ)
-            return case.command, guard.environment(guard.Config(), environ)
+            command = case.command
+            if command[0] == sys.executable:  # -S keeps out the start-up hook, and with it the adapters
+                command, environ["PYTHONPATH"] = (
+                    [command[0], "-S", *command[1:]],
+                    os.pathsep.join(sys.path[1:]),
+                )
+            return command, guard.environment(guard.Config(), environ)
         for word in shlex.split(self.peer or "") if case.mode == PEER else ():
             name, _, value = word.format(mib=case.cap, file=self.folder / uuid.uuid4().hex).partition("=")
             environ[name] = value
@@ -104,10 +110,10 @@ class Bench:
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=environ, start_new_session=True, **pipes) as process:
             try:
-                output, errors = process.communicate(timeout=LONGEST_CASE)
+                output, errors = process.communicate(timeout=case.seconds)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
-                return process.pid, {"end": f"not done in {LONGEST_CASE} s"}
+                return process.pid, {"end": f"not done in {case.seconds} s"}
         if process.returncode:
             print(f"{case.name}, {case.mode}: {errors[-600:]}", file=sys.stderr)
             return process.pid, {"end": f"exit status {process.returncode}"}
@@ -116,11 +122,13 @@ class Bench:
     def show_peaks(self, cases: list[Case]) -> None:
         sampler = Sampler()
         sampler.start()
+        # A peer may find its process in NVML by watching for a new one, so nothing else starts beside it.
+        batches = [case for case in cases if case.mode != PEER], [case for case in cases if case.mode == PEER]
         with ThreadPoolExecutor(self.workers) as pool:
-            results = list(pool.map(self.run, cases))
+            results = [result for batch in batches for result in pool.map(self.run, batch)]
         sampler.done.set()
         sampler.join()
-        for case, (session, result) in zip(cases, results, strict=True):
+        for case, (session, result) in zip(batches[0] + batches[1], results, strict=True):
             peak = sampler.peaks[session] // MIB
             print(f"{case.name:34} {case.mode:10} {peak:6,} of {case.cap:,} MiB  {result['end']}")
 
@@ -130,7 +138,7 @@ class Bench:
         modes = self.modes(BARE, GUARD, PEER)
         for _ in range(rounds):
             for mode in list(modes):
-                _, result = self.run(Case(label, mode, [self.program(), *arguments]))
+                _, result = self.run(Case(label, mode, [self.program(), *arguments], seconds=15))
                 if "end" in result:
                     print(f"{label}, {mode}: {result.pop('end')}")
                     modes.remove(mode)
@@ -180,7 +188,7 @@ def features(bench: Bench) -> None:
 
 
 def latency(bench: Bench) -> None:
-    bench.show_times("", ["start"], rounds=9)
+    bench.show_times("", ["start"], rounds=11)
     bench.show_times("", ["latency", "0"], rounds=5)
     bench.show_times(", 100,000 live", ["latency", "100000"], rounds=3)
 

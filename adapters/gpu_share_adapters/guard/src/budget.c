@@ -3,22 +3,16 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "caches.h"
+#include "clock.h"
 #include "nvml.h"
 
 /* Kernels load without a call that we see. Within this distance of a limit every claim asks NVML. */
 #define MARGIN (256 * MIB)
 #define TRUSTED_GROWTH (64 * MIB)
 enum { TRUSTED_COSTS = 100, LONGEST_TRUST_NS = 20000000, ATTEMPTS = 5, PAUSE_NS = 50000 };
-
-static int64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
 
 static void measure_self(Device *device) {
   SPARE_CAPTURES;
