@@ -95,7 +95,11 @@ def ocr() -> None:
     def segment(folder: str, name: str, variables: dict[str, str]) -> tuple[int, list[object]]:
         kraken, result = Path(sys.executable).with_name("kraken"), Path(folder, f"{name}.json")
         command = [str(kraken), "-d", "cuda:0", "-i", f"{folder}/page.png", str(result), "segment", "-bl"]
-        peak = watch(command, variables).peak
+        run = watch(command, variables)
+        peak = run.peak
+        if not result.exists():  # kraken logs a failed page, and exits with 0
+            print(f"kraken, {name}, failed: ...{' '.join((run.output + run.errors).split())[-400:]}")
+            return peak, []
         # Each run names its lines with fresh UUIDs, so the geometry is what can be compared.
         return peak, [
             (line["baseline"], line["boundary"]) for line in json.loads(result.read_text())["lines"]
@@ -103,7 +107,10 @@ def ocr() -> None:
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         pages.page().save(f"{folder}/page.png")
-        cases = {"uncapped": {}, **{cap: {"GPU_SHARE_MEMORY_LIMIT": cap} for cap in ("2GiB", "3GiB")}}
+        cases = {
+            "uncapped": {},
+            **{cap: {"GPU_SHARE_MEMORY_LIMIT": cap} for cap in ("2GiB", "2304MiB", "2432MiB", "3GiB")},
+        }
         runs = {name: pool.submit(segment, folder, name, variables) for name, variables in cases.items()}
         for name, run in runs.items():
             peak, lines = run.result()

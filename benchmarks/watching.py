@@ -24,6 +24,7 @@ ALLOCATORS = {
 class Watched:
     peak: int  # MiB
     output: str
+    errors: str
 
     @property
     def answer(self) -> Any:
@@ -53,4 +54,4 @@ def watch(command: Sequence[str], variables: Mapping[str, str]) -> Watched:
         errors.seek(0)
         if process.returncode:
             sys.exit(f"{list(command)} with {dict(variables)} failed:\n{errors.read()[-3000:]}")
-        return Watched(peak, output.read())
+        return Watched(peak, output.read(), errors.read())

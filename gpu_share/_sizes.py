@@ -32,7 +32,7 @@ class Amount:
     def __str__(self) -> str:
         if self.bytes is not None:
             return spell(self.bytes)
-        return f"{(self.ratio or 0) * 100:.12f}".rstrip("0").rstrip(".") + "%"
+        return f"{(self.ratio or 0) * 100:.10f}".rstrip("0").rstrip(".") + "%"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from gpu_share import _budget
 from gpu_share._devices import cuda_driver
 from gpu_share._devices.cuda_driver import Pool
 from gpu_share._log import log
-from gpu_share._runtime import cards
+from gpu_share._runtime import cards, guarding
 from gpu_share._runtime.books import Books
 from gpu_share._settings import describe
 from gpu_share._sizes import Amount
@@ -63,6 +63,7 @@ def scratch(books: Books, adapters: Iterable[Adapter], retain: Amount | None) ->
     with books.lock:
         before = {device: cached(books, device) or 0 for device in _devices_in_use()}
         _scratches.append(retain)
+        _tell_guard(books)
     try:
         with contextlib.ExitStack() as stack:
             for adapter in adapters:
@@ -72,9 +73,17 @@ def scratch(books: Books, adapters: Iterable[Adapter], retain: Amount | None) ->
     finally:
         with books.lock:
             _scratches.remove(retain)
+            _tell_guard(books)
             _set_thresholds(books)
             # An enclosing block goes on reusing what it had cached.
             trim(books, (lambda device: before.get(device, 0)) if _scratches else None)
+
+
+def _tell_guard(books: Books) -> None:
+    """The guard holds pools at POOL_RETAIN whoever asks otherwise, so it must let go during a block."""
+    if books.guard.active and books.settings.pool_retain:
+        settings = books.settings.model_copy(update={"pool_retain": None}) if _scratches else books.settings
+        guarding.guard_this_process(settings, books.ceiling[0] if books.ceiling else None, idle=True)
 
 
 def _room(books: Books, device: int) -> int:

@@ -13,6 +13,8 @@ from gpu_share._sizes import LONGEST_TEXT, MIB
 from gpu_share._text import read_text
 
 LARGEST_FILE = MIB
+# Marks a source whose value was filled in from other keys, which must not be shown.
+EXPANDED = ", through ${...}"
 
 # A line that is meant to set one of ours, whatever stands before the key: `set`, `- `, `$env:`, a quote.
 _OURS = re.compile(r"^[^#=\n]{0,40}?(?<![A-Z0-9_])(GPU[_-]SHARE[_-]\w*)", re.IGNORECASE | re.MULTILINE)
@@ -30,7 +32,7 @@ def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[st
     text = text.translate(_INVISIBLE)
     if not _OURS.search(text):
         return
-    earlier: dict[str, str | None] = {}
+    variables: dict[str, str | None] = dict(environ)
     for binding in parse_stream(io.StringIO(text)):
         if binding.key and binding.value is not None and binding.key.upper().startswith(PREFIX):
             where = f"{name}, line {_line(binding, binding.original.string.index(binding.key))}"
@@ -38,11 +40,12 @@ def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[st
                 raise SettingsError(
                     f"{where}: the quote after {binding.key}= is not closed on its line; close it"
                 )
-            yield binding.key.upper(), _expand(binding, where, {**earlier, **environ}), where
+            value = _expand(binding, where, variables)
+            yield binding.key.upper(), value, where if value == binding.value else where + EXPANDED
         else:
             _refuse_if_ours(binding, name)
-        if binding.key:
-            earlier[binding.key] = binding.value
+        if binding.key and binding.key not in environ:
+            variables[binding.key] = binding.value
 
 
 def _expand(binding: Binding, where: str, variables: Mapping[str, str | None]) -> str:

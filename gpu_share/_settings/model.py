@@ -12,6 +12,7 @@ from gpu_share import _process
 from gpu_share._errors import OversubscriptionError, SettingsError
 from gpu_share._process import PREFIX
 from gpu_share._settings import values
+from gpu_share._settings.env_file import EXPANDED
 from gpu_share._settings.layers import Given, Layer, Layers, check_name, gather
 from gpu_share._sizes import Amount, Limit, parse_limit, parse_size, spell
 
@@ -175,6 +176,8 @@ def _spell(field: str, value: object) -> str:
 def _quote(field: str, value: Given) -> str:
     text = value.text if len(value.text) <= 80 else value.text[:77] + "..."
     text = text if text.isprintable() else repr(text)
+    if EXPANDED in value.source:
+        return f"{variable(field)} (from {value.source})"
     if value.source.startswith("--"):
         return f"{value.source} {text}"
     return f"{variable(field)}={text} (from {value.source})"
