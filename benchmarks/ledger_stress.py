@@ -7,9 +7,9 @@ Every job fills its whole cap, so an overbooked card would refuse one of them. E
 """
 
 import argparse
-import contextlib
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -36,13 +36,12 @@ cuda.start()
 cuda.allocate(int(sys.argv[1]))
 print("full", flush=True)
 time.sleep(float(sys.argv[2]))
-print("done", flush=True)
 """
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A launch, and when it is killed: `early` at some moment from its start, `full` while it holds memory."""
+    """A launch. It is killed `early`, as it starts, waits or is admitted; or `full`, holding its memory."""
 
     cap: int
     seconds: float
@@ -59,7 +58,7 @@ def plans(launches: int, seed: int) -> list[Plan]:
     for kill in kills:
         seconds = chance.uniform(0.05, 0.4)
         latest = launches / 3 if kill == "early" else seconds
-        made.append(Plan(chance.choice(CAPS), seconds, kill, chance.uniform(0, latest)))
+        made.append(Plan(chance.choice(CAPS), 3600 if kill else seconds, kill, chance.uniform(0, latest)))
     return made
 
 
@@ -76,11 +75,13 @@ def follow(process: "subprocess.Popen[str]", plan: Plan) -> str:
     assert process.stdout
     if plan.kill == "full":
         process.stdout.readline()
+        time.sleep(plan.kill_after)
+    elif plan.kill:
+        output = select.poll()
+        output.register(process.stdout, select.POLLIN)
+        output.poll(plan.kill_after * 1000)
     if plan.kill:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(plan.kill_after)
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGKILL)
     _, errors = process.communicate()
     if plan.kill and process.returncode == -signal.SIGKILL:
         return "killed"
