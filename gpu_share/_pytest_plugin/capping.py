@@ -22,12 +22,16 @@ _ADVICE = f"Run the test in a fresh process, with @pytest.mark.{NAME}(size, isol
 class GpuMemory:
     """What the `gpu_memory` fixture gives a test."""
 
-    def __init__(self, test: "_Test") -> None:
-        self._test = test
+    def __init__(self, test: "_Test | None", fault: str | None) -> None:
+        self._running, self._fault = test, fault
+
+    @property
+    def _test(self) -> "_Test":
+        """Only another fixture can meet the fault here: a test that has one fails without being called."""
+        return self._running or pytest.fail(self._fault or "", pytrace=False)
 
     def cap(self, size: str | int) -> None:
         """Cap the rest of this test. A later call replaces this one; none raises the marker's or the run's cap."""
-        __tracebackhide__ = True
         try:
             self._test.recap(marker.sized(size, f"{NAME}.cap"))
         except GpuShareError as error:
@@ -105,12 +109,9 @@ class Capping:
             self._ready()
 
     def for_fixture(self, item: pytest.Item) -> GpuMemory:
-        __tracebackhide__ = True
         if self._test is None:
             self._begin(item, asks=True)
-        if self._test is None:
-            pytest.fail(self._fault or "", pytrace=False)
-        return GpuMemory(self._test)
+        return GpuMemory(self._test, self._fault)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -133,11 +134,10 @@ class Capping:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        __tracebackhide__ = True
         if fault := self._fault or self._breach():
             pytest.fail(fault, pytrace=False)
         yield
-        if fault := self._breach() or self._breach_of_the_run():
+        if fault := self._fault or self._breach() or self._breach_of_the_run():
             pytest.fail(fault, pytrace=False)
 
     @pytest.hookimpl(wrapper=True)

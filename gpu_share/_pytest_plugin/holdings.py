@@ -22,7 +22,7 @@ def no_gpu() -> str | None:
 def used(books: Books) -> dict[int, int | None]:
     """What nvidia-smi shows for this process on each GPU that it has started on; None where that is unknown."""
     uses = {}
-    for device in range(cuda_driver.count() or (len(books.accounts) and max(books.accounts) + 1)):
+    for device in range(cuda_driver.count() or max([*books.accounts, -1]) + 1):
         account = books.accounts.get(device)
         card = account.card if account else cards.find(device)
         use = cards.own_use(device, card) if card else None

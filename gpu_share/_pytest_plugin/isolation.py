@@ -17,7 +17,9 @@ from gpu_share._pytest_plugin.isolated_child import Order
 from gpu_share._pytest_plugin.marker import Marker
 from gpu_share._runtime.books import Books
 
-_PROGRAM = "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import pytest; sys.exit(pytest.console_main())"
+_PROGRAM = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import pytest; sys.exit(pytest.main())"
+)
 _LAST_LINES = 60
 
 

@@ -10,6 +10,7 @@ import pytest
 from gpu_share import _ledger, _settings
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._log import log
 from gpu_share._pytest_plugin import NAME
 from gpu_share._runtime import cards
 from gpu_share._runtime.activation import runtime
@@ -71,7 +72,9 @@ def take(asked: Asked, operator: Settings, command: str, *, reserve: bool) -> No
     settings = asked.settings(operator, asked.amount)
     if reserve and (need := _ledger.request(settings, command=command)):
         settings = _ledger.pinned(settings)
-        _ledger.Ledger(settings.state_dir).reserve(_where_possible(need), pid=os.getpid()).adopt()
+        reservation = _ledger.Ledger(settings.state_dir).reserve(_where_possible(need), pid=os.getpid())
+        reservation.adopt()
+        log.info("%s: reserved on %s (%s)", asked, reservation.cards[0].name, reservation.cards[0].uuid)
     os.environ.update(_settings.for_children(settings))
     runtime.stand_by()
     runtime.apply({})

@@ -1,0 +1,3 @@
+# Copy to .github/, so that actionlint knows the label of your runners.
+self-hosted-runner:
+  labels: [gpu]
