@@ -1,0 +1,122 @@
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_share import SettingsError
+from gpu_share._batch import joblist
+
+CLEAN = "# pages\n\n--memory 2GiB ocr 'Straße 1.png'\nocr two.png\n"
+
+
+def parse(text):
+    return joblist.parse(text, "jobs.txt")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("latin-1"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", " \t\n  ").encode(),
+        CLEAN.replace("ocr two", "\ufeffocr two").encode(),
+        CLEAN.rstrip().encode(),
+        CLEAN.encode() + b"\x1a",
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
+    (tmp_path / "jobs").write_bytes(data)
+    jobs = joblist.read(str(tmp_path / "jobs"))
+    assert [(job.line, job.memory, job.command) for job in jobs] == [
+        (3, "2GiB", "ocr 'Straße 1.png'"),
+        (4, None, "ocr two.png"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "memory", "command"),
+    [
+        ("--memory=25% ocr a", "25%", "ocr a"),
+        ("--memory\t4g -- ocr a", "4g", "ocr a"),
+        ("--memory '4 GiB' ocr a", "4 GiB", "ocr a"),
+        ("--memory 4 GiB ocr a", "4 GiB", "ocr a"),
+        ("--memory 0=2G,1=4G ocr a", "0=2G,1=4G", "ocr a"),
+        ("ocr --memory 4G", None, "ocr --memory 4G"),
+        ("GPU_SHARE_JOB_LIMIT=3G ocr a", "3G", "GPU_SHARE_JOB_LIMIT=3G ocr a"),
+        ("--memory 1G \\\nocr \\\n  a", "1G", "ocr   a"),
+        ("echo \\\\", None, "echo \\\\"),
+    ],
+)
+def test_a_line_may_give_its_own_memory(line, memory, command):
+    (job,) = parse(line)
+    assert (job.memory, job.command) == (memory, command)
+
+
+@pytest.mark.parametrize(
+    ("line", "program"),
+    [
+        ("/opt/ocrd-kraken -i a|wc", "ocrd-kraken"),
+        ("A='b c' env B=1 python -u -m seg", "seg"),
+        ("ocr 'open", "ocr"),
+    ],
+)
+def test_the_program_is_found_for_its_overrides(line, program):
+    assert parse(line)[0].program == program
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("--memory 4 ocr", "write 4GiB"),
+        ("--memory ocr a", "not a size"),
+        ("--memory", "not a size"),
+        ("--memory 4G", "no command"),
+        ("--memory 4G # later", "no command"),
+        ("--memroy 4G ocr", "'--memroy' is not a command"),
+        ("ocr \0", "NUL"),
+        pytest.param("x" * 200_000, "move it into a script", id="long"),
+        ("CUDA_VISIBLE_DEVICES=1 ocr", "off the GPU chosen"),
+        ("GPU_SHARE_MEMORY_LIMIT=$SIZE ocr", "write out its value"),
+    ],
+)
+def test_a_faulty_line_is_refused_by_its_number(line, fault):
+    with pytest.raises(SettingsError, match=r"^jobs\.txt, line 2: ") as refusal:
+        parse(f"true\n{line}\n")
+    assert fault in str(refusal.value)
+
+
+def test_an_endless_list_is_refused():
+    with pytest.raises(SettingsError, match="more than 1,000,000 lines"):
+        parse("true\n" * 1_000_001)
+
+
+def test_a_job_keeps_its_key_when_lines_move_or_its_memory_changes():
+    before, after = parse("a\nb\na\n"), parse("new\n--memory 1G b\n\na\na\n")
+    assert len({job.key for job in before}) == 3
+    assert {job.key for job in before} == {job.key for job in after[1:]}
+
+
+@given(
+    st.lists(
+        st.sampled_from(["--memory", " ", "\n", "\\", "4G", "'", "#", "=", "-", "\0"]) | st.text(max_size=4)
+    )
+)
+def test_any_text_gives_distinct_jobs_or_a_clear_error(parts):
+    try:
+        jobs = parse("".join(parts))
+    except SettingsError as error:
+        message = str(error)
+    else:
+        assert len({job.key for job in jobs}) == len({job.line for job in jobs}) == len(jobs)
+        assert all(job.command and "\n" not in job.command for job in jobs)
+        return
+    assert message.startswith("jobs.txt, line ")
+
+
+@given(st.lists(st.lists(st.text(st.characters(categories="LNPSZ"), max_size=8), max_size=4), max_size=5))
+def test_commands_come_through_unchanged(arguments):
+    commands = [shlex.join(["ocr", *words]) for words in arguments]
+    assert [job.command for job in parse("\n".join(commands))] == commands
