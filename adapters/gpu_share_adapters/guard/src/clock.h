@@ -8,3 +8,12 @@ static inline int64_t now(void) {
   clock_gettime(CLOCK_MONOTONIC, &time);
   return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
+
+/* A cheaper clock for telling very short spans from long ones. A tick is between 0.2 and 1 ns. */
+static inline int64_t ticks(void) {
+#ifdef __x86_64__
+  return (int64_t)__builtin_ia32_rdtsc();
+#else
+  return now();
+#endif
+}

@@ -49,12 +49,11 @@ int cuMemFree_v2(Address address) {
 }
 
 /* The stream-ordered free takes plain allocations too. Those from pools are not in the table. */
-int cuMemFreeAsync(Address address, Handle stream) {
+static int free_in_order(int (*call)(Address, Handle), Address address, Handle stream) {
+  if (!table_may_hold(POINTER, address)) return call(address, stream);
   Release release = block_releasing(POINTER, address);
-  return block_released(&release, real.cuMemFreeAsync(address, stream));
+  return block_released(&release, call(address, stream));
 }
 
-int cuMemFreeAsync_ptsz(Address address, Handle stream) {
-  Release release = block_releasing(POINTER, address);
-  return block_released(&release, real.cuMemFreeAsync_ptsz(address, stream));
-}
+int cuMemFreeAsync(Address address, Handle stream) { return free_in_order(real.cuMemFreeAsync, address, stream); }
+int cuMemFreeAsync_ptsz(Address address, Handle stream) { return free_in_order(real.cuMemFreeAsync_ptsz, address, stream); }

@@ -8,7 +8,7 @@
 
 /* Taking memory from the card goes through the kernel and lasts 40 us or more. A call that is back within
  * this time took none, which is cheaper to find out than the pool's size. */
-enum { NO_GROWTH_NS = 1500 };
+enum { NO_GROWTH_TICKS = 3000 };
 
 typedef struct {
   Address *address;
@@ -74,9 +74,9 @@ static int allocate(const Request *request) {
   bool warm = size <= pool->reserved && budget_claim_quickly(device, round_up(request->size, CHUNK));
   if (!warm && !claim_growth(device, pool, request)) return budget_refuse(device, size);
   Bytes reserved = pool->reserved, used = budget_used(device);
-  int64_t start = now();
+  int64_t start = ticks();
   int result = forward(request);
-  if (!warm || now() - start > NO_GROWTH_NS) pool_read(device, pool);
+  if (!warm || ticks() - start > NO_GROWTH_TICKS) pool_read(device, pool);
   if (pool->reserved > reserved) {
     if (device->joined) watch_shrinking = true;
     if (!budget_confirm(device, used) && result == SUCCESS) { /* the idle memory was of no use to this stream */

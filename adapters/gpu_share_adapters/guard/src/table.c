@@ -58,8 +58,10 @@ bool table_put(Entry entry) {
   return fits;
 }
 
+bool table_may_hold(Kind kind, uint64_t key) { return key && key >= lowest[kind] && key <= highest[kind]; }
+
 static bool look_up(Kind kind, uint64_t key, Entry *found, bool take) {
-  if (!key || key < lowest[kind] || key > highest[kind]) return false;
+  if (!table_may_hold(kind, key)) return false;
   pthread_mutex_lock(&lock);
   Entry *slot = place(kind, key);
   bool present = slot->kind;

@@ -16,6 +16,8 @@ typedef struct {
 
 /* Replaces an entry with the same kind and key. False if the host has no memory for it. */
 bool table_put(Entry entry);
+/* False if the key is certainly absent. Takes no lock. */
+bool table_may_hold(Kind kind, uint64_t key);
 bool table_get(Kind kind, uint64_t key, Entry *found);
 bool table_take(Kind kind, uint64_t key, Entry *found);
 /* Remove the pointers and arrays of a context, and add up their sizes. */
