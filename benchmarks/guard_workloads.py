@@ -32,7 +32,7 @@ def torch_libraries() -> str:
         (square @ square).sum().item()
         torch.nn.functional.conv2d(image, kernel).sum().item()
     except RuntimeError as error:
-        return f"libraries fail ({str(error)[:40]})"
+        return f"libraries fail ({str(error).splitlines()[0][:40]})"
     return "libraries run"
 
 
