@@ -1,6 +1,6 @@
 """What the RAM watcher costs, and how far a fast allocator gets past the limit.
 
-    python benchmarks/host_memory.py [--seconds 20] [--runs 5]
+    python benchmarks/host_memory.py [--seconds 90] [--runs 5]
 
 Needs 4 GiB of free RAM. Each job is this file run again, in a role.
 """
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -43,10 +44,10 @@ def churn() -> None:
         time.sleep(0.05)
 
 
-def fork_workers(count: int) -> None:
+def fork_workers(count: int, work: Callable[[], None] = churn) -> None:
     for _ in range(count):
         if os.fork() == 0:
-            churn()
+            work()
 
 
 def start_programs() -> None:
@@ -79,16 +80,20 @@ def allocating(*, huge: bool) -> Callable[[], None]:
     return job
 
 
-def copying() -> None:
-    """Pages copied on write are the hardest case: no process grows. Other workers keep the watcher counting."""
-    size = 896 * MIB
-    block = take(size)
-    fork_workers(4)
-    time.sleep(3)
-    for start in range(0, size, BLOCK):
-        touch(block, start, BLOCK)
-        print(time.monotonic(), size + start + BLOCK, flush=True)
-    time.sleep(120)
+def copying(workers_do: Callable[[], None]) -> Callable[[], None]:
+    """The hardest case, since no process grows. Workers that allocate and free look the same from outside."""
+
+    def job() -> None:
+        size = 896 * MIB
+        block = take(size)
+        fork_workers(4, workers_do)
+        time.sleep(3)
+        for start in range(0, size, BLOCK):
+            touch(block, start, BLOCK)
+            print(time.monotonic(), size + start + BLOCK, flush=True)
+        time.sleep(300)
+
+    return job
 
 
 STEADY = {
@@ -100,7 +105,8 @@ STEADY = {
 RUNAWAY = {
     "4 KiB pages": allocating(huge=False),
     "huge pages": allocating(huge=True),
-    "copy on write": copying,
+    "copy on write, idle workers": copying(signal.pause),
+    "copy on write, allocating workers": copying(churn),
 }
 
 
@@ -141,7 +147,7 @@ def overshoot(role: str) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the RAM watcher's cost and overshoot.")
-    parser.add_argument("--seconds", type=float, default=20, help="how long each steady job is measured")
+    parser.add_argument("--seconds", type=float, default=90, help="how long each steady job is measured")
     parser.add_argument("--runs", type=int, default=5, help="runs of each runaway job")
     parser.add_argument("--role", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -150,8 +156,11 @@ def main() -> None:
         print(os.environ["_GPU_SHARE_HOST_JOB"].rpartition(",")[2].partition("-")[0], flush=True)
         return (STEADY | RUNAWAY)[options.role]()
     print(f"The watcher's cost under a limit of {LIMIT // MIB} MiB (target: below 1% of a core)")
-    for role in STEADY:
-        print(f"  {role:40}{cost(role, options.seconds)}", flush=True)
+    with ThreadPoolExecutor(len(STEADY)) as pool:
+        for role, figure in zip(
+            STEADY, pool.map(lambda each: cost(each, options.seconds), STEADY), strict=True
+        ):
+            print(f"  {role:40}{figure}", flush=True)
     print("Overshoot")
     for role in RUNAWAY:
         excess, rates = zip(*(overshoot(role) for _ in range(options.runs)), strict=True)

@@ -8,7 +8,6 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels /src /src/examples/oc
 
 # PyTorch's wheels bring their CUDA libraries, and the container runtime brings the driver.
 FROM python:3.11-slim
-RUN apt-get update && apt-get install -y --no-install-recommends libmagic1 && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=build,source=/wheels,target=/wheels pip install --no-cache-dir /wheels/*.whl
 
 # No cap is built in: the operator sets it when the container starts.

@@ -108,6 +108,22 @@ def test_pages_shared_by_forked_workers_count_once():
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_parent_that_takes_and_frees_while_its_workers_come_and_go_is_left_alone():
+    done = jobs.run("""
+        limit(150)
+        x = take(100)
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:
+            workers = [forked(list) for _ in range(3)]
+            subprocess.run(["true"])
+            take(5)
+            for pid in workers:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+    """)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_child_between_vfork_and_exec_is_not_counted_as_a_second_copy(tmp_path):
     # posix_spawn's child runs in our memory until a writer opens the FIFO.
     done = jobs.run(f"""

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from . import proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_FAULTS_OF_A_FORK = 10  # a child with memory of its own takes more than these to return from fork
 _COUNTING_SHARE = 0.0015  # of one core, for each of the two budgets of `_Doubt`
 
 
@@ -102,9 +103,13 @@ class Meter:
             self._count(None)
         elif budget := self._doubt.budget(self._limit - self._counted):
             self._count(budget)
-        if self._counted > self._limit:
-            self._count(None)  # processes are counted in turn, so an exit in between can count pages twice
+        if self._counted > self._limit >= self._counted - self._released():
+            self._count(None)
         return self._counted if self._counted > self._limit else None
+
+    def _released(self) -> int:
+        """Processes are counted in turn, so pages that one has let go since may have been counted twice."""
+        return sum(max(0, account.held - proc.held(pid)) for pid, account in self._accounts.items())
 
     def _update(self, members: Mapping[int, proc.Process]) -> int:
         """Returns the bytes faulted in since the last look."""
@@ -124,8 +129,8 @@ class Meter:
         began = time.process_time()
         total = 0
         for pid, account in self._accounts.items():
-            share = proc.share(pid)
             account.held = proc.held(pid)
+            share = proc.share(pid)
             share = account.held if share is None else share  # a setuid program denies the exact figure
             account.settle(share)
             total += share
@@ -141,4 +146,7 @@ class Meter:
 
 def _borrows_memory(process: proc.Process, parent: proc.Process | None) -> bool:
     """Between vfork and exec a child runs in its parent's memory, and the kernel shows all of it for both."""
-    return process.forked and parent is not None and process.footprint == parent.footprint
+    if not process.forked or parent is None:
+        return False
+    # The two readings differ if the parent's other threads allocate in between.
+    return process.footprint == parent.footprint or process.faults < _FAULTS_OF_A_FORK
