@@ -1,5 +1,6 @@
 """ONNX Runtime's arenas on one GPU. Its limit is per arena, so sessions share one where they can."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gpu_share._sizes import MIB
@@ -18,8 +19,8 @@ _EXPAND = bytes.fromhex(
 class Arenas:
     """Divides a share of `size` bytes between the shared arena and sessions that need one of their own."""
 
-    def __init__(self, ort: Any, device: int) -> None:
-        self._ort, self._device = ort, device
+    def __init__(self, ort: Any, device: int, register: Callable[..., None]) -> None:
+        self._ort, self._device, self._register = ort, device, register
         # No `held` or `live`: Python has no way to ask an arena.
         self.allocator = Allocator(trim=self.trim)
         self.size: int | None = None
@@ -40,7 +41,7 @@ class Arenas:
         # Growing by powers of two would take memory that the neighbours could use.
         growth = _STRATEGIES.get(strategy or "", _STRATEGIES["kSameAsRequested"])
         settings = ort.OrtArenaCfg({"max_mem": size, "arena_extend_strategy": growth})
-        ort.create_and_register_allocator_v2(CUDA, place, {"device_id": str(self._device)}, settings)
+        self._register(CUDA, place, {"device_id": str(self._device)}, settings)
         self.shared = size
         if at_once and size > _LEAST_ARENA:
             self._expand(size - _LEAST_ARENA, ort.RunOptions())

@@ -89,6 +89,11 @@ class _Gpu:
 
 
 class Adapter(adapter.Adapter):
+    _was_early = False
+
+    def before_import(self) -> None:
+        self._was_early = True
+
     def attach(self, module: ModuleType) -> None:
         self._cuda = cuda = module.cuda
         self._gpus: dict[int, _Gpu] = {}
@@ -96,7 +101,7 @@ class Adapter(adapter.Adapter):
         wrap(cuda, "set_allocator", self._on_allocator)
         wrap(cuda, "using_allocator", self._on_allocator)
         in_use = cuda.get_allocator()
-        if self._has_context():
+        if not self._was_early and self._has_context():
             self._join_late(getattr(in_use, "__self__", None))
         elif self.budget.unified_memory and not self.budget.guarded:
             in_use = self._with_managed_memory(module, in_use)

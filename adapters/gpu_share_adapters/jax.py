@@ -21,6 +21,7 @@ from gpu_share_adapters._patching import wrap
 
 _PLATFORMS = ("cuda", "rocm")
 _BOUNDED_ALLOCATORS = ("default", "bfc", "vmm")
+_COUNTING_ALLOCATORS = ("default", "bfc", "cuda_async")
 _UNIFIED = "TF_FORCE_UNIFIED_MEMORY"
 _TOO_LATE = "it had started on the GPU before the cap was set; call gpu_share.apply() before the first array"
 # XLA rounds its limit up to this.
@@ -37,8 +38,8 @@ class Adapter(adapter.Adapter):
             self._join_late()
 
     def _join_late(self) -> None:
-        for device in self._gpus():
-            size = self._claim(device).size
+        for device, gpu in self._gpus().items():
+            size = self._claim(device, counts=bool(gpu.memory_stats())).size
             limit = self._statistic(device, "bytes_limit")
             if size and not 0 < limit <= size:
                 self.budget.not_enforced(_TOO_LATE, device)
@@ -78,7 +79,9 @@ class Adapter(adapter.Adapter):
     def _limited(self, options: dict[str, Any]) -> dict[str, Any]:
         present = self.budget.devices()
         devices = [device for device in options.get("visible_devices") or present if device in present]
-        shares = [share for share in map(self._claim, devices) if share.size]
+        kind = options.get("allocator", "default")
+        claimed = [self._claim(device, counts=kind in _COUNTING_ALLOCATORS) for device in devices]
+        shares = [share for share in claimed if share.size]
         options["preallocate"] = not self.budget.allow_growth or options.get("preallocate", False)
         if self.budget.capped and not (devices and all(share.total for share in shares)):
             self.budget.not_enforced("its limit is a ratio, and nothing tells the size of the card")
@@ -86,7 +89,7 @@ class Adapter(adapter.Adapter):
             # One ratio serves all GPUs, so the tightest holds.
             ours = min(map(_fraction, shares))
             options["memory_fraction"] = min(ours, options.get("memory_fraction") or ours)
-            if (kind := options.get("allocator", "default")) not in _BOUNDED_ALLOCATORS:
+            if kind not in _BOUNDED_ALLOCATORS:
                 self.budget.not_enforced(
                     f"its allocator {kind} takes no limit; unset XLA_PYTHON_CLIENT_ALLOCATOR"
                 )
@@ -109,11 +112,13 @@ class Adapter(adapter.Adapter):
             if earlier is not None:
                 os.environ[_UNIFIED] = earlier
 
-    def _claim(self, device: int) -> Share:
-        allocator = Allocator(
-            held=lambda: self._statistic(device, "pool_bytes") or self._statistic(device, "bytes_in_use"),
-            live=functools.partial(self._statistic, device, "bytes_in_use"),
-        )
+    def _claim(self, device: int, *, counts: bool) -> Share:
+        live = functools.partial(self._statistic, device, "bytes_in_use")
+
+        def held() -> int:
+            return self._statistic(device, "pool_bytes") or live()
+
+        allocator = Allocator(held, live) if counts else Allocator()
         share = self.budget.claim(device, allocator)
         self._allocators.append(allocator)
         return share

@@ -1,6 +1,7 @@
 """ONNX Runtime: one limited arena per GPU for all sessions, since its own limit is per session."""
 
 import contextlib
+import gc
 import threading
 import weakref
 from collections.abc import Callable
@@ -33,12 +34,12 @@ class Adapter(adapter.Adapter):
         # Unlike __init__, this also serves set_providers() and the fall-back after an error.
         wrap(module.InferenceSession, "_create_inference_session", self._on_session)
         wrap(module.InferenceSession, "run", self._on_run)
-        if not self._was_early and self.budget.unclaimed():
+        self._register = module.create_and_register_allocator_v2
+        wrap(module, "create_and_register_allocator_v2", self._on_register)
+        if not self._was_early:
             self._report_earlier_sessions()
 
     def _report_earlier_sessions(self) -> None:
-        import gc
-
         for session in gc.get_objects():
             if issubclass(type(session), self._ort.InferenceSession):
                 options = getattr(session, "_provider_options", {}).get(CUDA)
@@ -103,10 +104,24 @@ class Adapter(adapter.Adapter):
 
     def _arenas_on(self, device: int) -> Arenas:
         if device not in self._arenas:
-            arenas = Arenas(self._ort, device)
+            arenas = Arenas(self._ort, device, self._register)
             arenas.size = self.budget.claim(device, arenas.allocator).size
             self._arenas[device] = arenas
         return self._arenas[device]
+
+    def _on_register(
+        self, original: Callable[..., None], provider: str, place: Any, options: Options, settings: Any
+    ) -> None:
+        """The program's own shared arena would replace ours, so ours stands in for it."""
+        if provider == CUDA:
+            with self._lock:
+                arenas = self._arenas_on(getattr(place, "device_id", int(options.get("device_id", 0))))
+                room = arenas.room(guarded=self.budget.guarded)
+                if room and not arenas.shared:
+                    self._open_shared(arenas, min(room, getattr(settings, "max_mem", 0) or room), options)
+                if arenas.shared:
+                    return
+        original(provider, place, options, settings)
 
     def _release_unused(self) -> None:
         """A session that ended up on the CPU must not keep the cap from other frameworks."""
@@ -116,7 +131,7 @@ class Adapter(adapter.Adapter):
                     self.budget.release(self._arenas.pop(device).allocator)
 
     def _open_shared(self, arenas: Arenas, size: int, options: Options) -> bool:
-        """False if CUDA's libraries are missing, or the program has registered an arena itself."""
+        """False if it cannot be made, as when CUDA's libraries are missing. The session will say why."""
         with contextlib.suppress(Exception):  # ONNX Runtime's errors have no narrower base
             arenas.open_shared(
                 size, options.get("arena_extend_strategy"), at_once=not self.budget.allow_growth

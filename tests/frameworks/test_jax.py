@@ -58,6 +58,21 @@ def test_unequal_cards_are_each_within_their_cap_and_without_growth_the_share_is
     assert gpu.peak(1) == CONTEXT + 256
 
 
+def test_jax_and_cupy_share_one_cap_under_the_guard(simulate):
+    gpu = simulate()
+    code = """
+import cupy
+wheels.connect("cupy")
+kept = [put(32)]
+refusal(lambda: [kept.append(cupy.empty(16 * MIB, "uint8")) for _ in range(40)])
+say(arrays=len(kept) - 1, entries=[entry("jax"), entry("cupy")])
+"""
+    said = run(gpu, CAPPED + code, guard="on").said
+    assert said["arrays"] >= 12
+    assert all(each.startswith("enforced: GPU_SHARE_MEMORY_LIMIT") for each in said["entries"])
+    assert gpu.peak() <= CONTEXT + 256
+
+
 def test_a_cap_above_the_card_takes_unified_memory(simulate):
     gpu = simulate([512])
     said = run(gpu, CAPPED + "put(8); say(limit=limit())", share=1024, GPU_SHARE_UNIFIED_MEMORY="true").said

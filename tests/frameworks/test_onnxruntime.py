@@ -65,6 +65,17 @@ say(modest=[fits(modest, 48), fits(modest, 80)], other=[fits(other, 180), fits(o
     assert gpu.peak() <= CONTEXT + 256
 
 
+def test_an_arena_that_the_program_registers_may_lower_the_cap_but_not_replace_it(simulate):
+    code = """
+kinds = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+for size in (128, 4096):
+    settings = onnxruntime.OrtArenaCfg({"max_mem": size * MIB})
+    onnxruntime.create_and_register_allocator_v2(CUDA, onnxruntime.OrtMemoryInfo("Cuda", *kinds), {}, settings)
+say(fit=[fits(session(), 100), fits(session(), 200)])
+"""
+    assert run_ort(simulate(), code).said["fit"] == [True, False]
+
+
 def test_each_gpu_has_its_own_arena(simulate):
     gpu = simulate([8192, 4096])
     code = "say(fit=[fits(session(device_id=device), size) for device in (1, 0) for size in (100, 200)])"

@@ -143,6 +143,7 @@ static const int fixed_attributes[256] = {
     [13] = 1410000,  [36] = 1215000, [37] = 5120,             /* clocks, bus width */
     [106] = 32,      [38] = 40 << 20,                         /* blocks per multiprocessor, L2 size */
     [41] = 1,        [83] = 1,       [102] = 1,               /* unified addresses, managed memory, VMM */
+    [122] = 1,                                                /* 64-bit stream operations */
 };
 
 static int resident_threads(int capability) {

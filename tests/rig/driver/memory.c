@@ -122,3 +122,8 @@ int cuIpcOpenMemHandle_v2(void **out, IpcHandle handle, unsigned flags) {
   return allocate(__func__, out, handle.size, BLOCK_IMPORTED);
 }
 int cuIpcCloseMemHandle(void *address) { return sim_free(__func__, address); }
+
+int cuMemHostGetDevicePointer_v2(void **out, void *address, unsigned flags) {
+  *out = address;
+  return OK;
+}

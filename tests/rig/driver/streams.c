@@ -92,3 +92,8 @@ ALIAS(cuMemcpyDtoDAsync_v2, cuMemcpy)
 int cuMemcpyPeerAsync(void *to, Context *target, const void *from, Context *source, size_t size) {
   return cuMemcpy(to, from, size);
 }
+
+int cuStreamWriteValue64_v2(Stream *stream, uint64_t *to, uint64_t value, unsigned flags) {
+  *to = value;
+  return OK;
+}
