@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import struct
 import uuid
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,8 +69,9 @@ class Board:
     def __init__(self, path: Path, cards: Sequence[Card], context: int, module: int, nvml: str) -> None:
         entries = [(card, -1) for card in cards]
         entries += [(_instance(card, size), at) for at, card in enumerate(cards) for size in card.mig]
+        serial = zlib.crc32(bytes(path))  # so that machines which meet in one ledger do not share cards
         content = _Board(len(entries), NVML_MODES.index(nvml), context * MIB, module * MIB)
-        content.cards[: len(entries)] = [_describe(at, *entry) for at, entry in enumerate(entries)]
+        content.cards[: len(entries)] = [_describe(at, serial, *entry) for at, entry in enumerate(entries)]
         path.write_bytes(bytes(content))
         self._path = path
         with path.open("r+b") as file:
@@ -96,8 +98,8 @@ def _instance(card: Card, size: int) -> Card:
     return replace(card, size=size, reserved=0, others=0, multiprocessors=share, name=f"{card.name} MIG")
 
 
-def _describe(index: int, card: Card, parent: int) -> _Card:
-    identity = uuid.UUID(f"{0xA0 + index:02x}5e11ed-0123-4567-89ab-cdef0000{index:04x}")
+def _describe(index: int, serial: int, card: Card, parent: int) -> _Card:
+    identity = uuid.UUID(f"{0xA0 + index:02x}5e11ed-0123-4567-89ab-{serial:08x}{index:04x}")
     major, minor = card.capability
     return _Card(
         uuid=f"{'GPU' if parent < 0 else 'MIG'}-{identity}".encode(),
