@@ -1,4 +1,4 @@
-"""Are the profiler's predictions true? Needs a GPU with 40 GB free, torchvision, transformers and kraken.
+"""Are the profiler's predictions true? Needs a GPU with 70 GB free, torchvision, transformers and kraken.
 
 Profiles the example pair and three programs that we did not write, then searches for the smallest cap under
 which each finishes. Runs go in parallel, so each round of the bisection cuts its range in several places.
@@ -44,7 +44,7 @@ def finishes(command: list[str], cap: int) -> bool:
 def smallest(command: list[str], recommended: int, probes: int, rounds: int) -> tuple[bool, int, int]:
     """Whether the recommended cap works, the largest that fails below the smallest that works, and that one."""
     outcomes: dict[int, bool] = {}
-    caps = [round(recommended * (1 - 0.3 * step / (probes - 1))) for step in range(probes)]
+    caps = [round(recommended * (1 - 0.2 * step / (probes - 1))) for step in range(probes)]
     low, high = 0, 2 * recommended
     for _ in range(rounds):
         with ThreadPoolExecutor(probes) as pool:

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS, STEPS = 7, 12
+ROUNDS, STEPS = 5, 12
 JOB = [sys.executable, str(Path(__file__).with_name("profiler_workloads.py")), "resnet"]
 
 

@@ -8,10 +8,8 @@ from itertools import accumulate
 
 from gpu_share._profiling.record import Allocator, Process, Record
 
-# What an allocator needs beyond its live bytes, for rounding and fragmentation. PyTorch gives free blocks
-# back when it is short; the allocator of TensorFlow and JAX cannot.
-_SLACK = {"torch": 1.12}
-_REGION_SLACK = 1.25
+# What an allocator needs beyond its live bytes, for rounding and fragmentation. kraken needs about 1.15.
+_SLACK = 1.2
 _SMALL_BLOCKS = 32
 _SAMPLING_SLACK = 1.05
 _STEP = 16
@@ -72,7 +70,7 @@ def _program(record: Record, name: str, processes: list[Process]) -> Program:
     cap, process = max(((_cap(record, p) or 0, p) for p in processes), key=lambda pair: pair[0])
     return Program(
         name=name,
-        processes=len(processes),
+        processes=sum(bool(p.host.mib or p.gpu) for p in processes) or 1,
         gpu_peak_mib=_most(p.gpu_peak for p in processes),
         needed_mib=_most(_fullest(p, [a.peak.peak or 0 for a in p.allocators]) for p in processes),
         host_peak_mib=_most(p.host.peak for p in processes),
@@ -99,7 +97,7 @@ def _cap(record: Record, process: Process) -> int | None:
 
 
 def _need(allocator: Allocator) -> float:
-    need = (allocator.peak.peak or 0) * _SLACK.get(allocator.framework, _REGION_SLACK) + _SMALL_BLOCKS
+    need = (allocator.peak.peak or 0) * _SLACK + _SMALL_BLOCKS
     return max(min(need, allocator.reserved_mib or need), _SMALL_BLOCKS)
 
 

@@ -54,6 +54,8 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
     settings = _settings.load(program=_process.program_name(plan.command), environ=environ)
     # All of them, since a workflow may choose its cards itself.
     cards = [card for card in _devices.everything() if not card.problem]
+    if not (cards or plan.command):
+        raise GpuShareError("there is no GPU to watch; `gpu-share devices` says what was found")
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     result = Record(plan.command, started, plan.interval_ms, plan.whole_card, plan.tensors)
     result.gpus = [_gpu(card, settings.overhead) for card in cards]
@@ -183,10 +185,11 @@ class _Job:
                 os.waitpid(ended.si_pid, 0)
 
     def _on_signal(self, number: int, frame: Any) -> None:
-        self._signal = number
+        repeated, self._signal = self._signal == number, number
         # The terminal has sent Ctrl-C to the whole group, and many programs read a second as "stop at once".
+        # One from `kill` looks the same, so a repeat is always passed on.
         from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
-        if self._child is not None and not from_keyboard:
+        if self._child is not None and (repeated or not from_keyboard):
             self._child.send_signal(number)
 
 

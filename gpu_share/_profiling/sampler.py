@@ -104,6 +104,9 @@ class Sampler:
             resident = to_mib(watched.handle.memory_info().rss) if watched.handle else 0
         except (psutil.Error, OSError):
             resident = 0
+        # Between vfork and exec a child shows its parent's memory, which is not held twice.
+        if not process.host.mib and watched.parent and watched.parent.host.mib[-1:] == [resident]:
+            return 0
         if resident:  # an ended process that nobody has reaped yet has none
             process.host.add(now, resident)
         return resident

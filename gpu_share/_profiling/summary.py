@@ -1,5 +1,6 @@
 """A record in a few lines, for the terminal or as JSON."""
 
+import math
 from typing import Any
 
 from rich.console import Console
@@ -54,7 +55,7 @@ def table(first: str, *figures: str) -> Table:
 
 
 def size(mib: float | None, otherwise: str = "unknown") -> str:
-    return otherwise if mib is None else f"{mib:,.0f} MiB"
+    return otherwise if mib is None else f"{math.ceil(mib):,} MiB"
 
 
 def tensor_results(record: Record) -> list[tuple[str, Analysis]]:
@@ -87,9 +88,9 @@ def notes(record: Record, programs: list[advice.Program]) -> list[str]:
             f"No PyTorch, TensorFlow or JAX allocator reported from {', '.join(taken[:5])}: that cap is from "
             "what the driver showed, cache included, and may be more than is needed."
         )
-    if whole := [name for name, each in record.programs().items() if advice.needs_one_region(each)]:
+    if growing := [name for name, each in record.programs().items() if advice.needs_one_region(each)]:
         found.append(
-            f"The cap for {', '.join(whole[:5])} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
+            f"The cap for {', '.join(growing[:5])} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
             "waste room when they grow. --verify and --write-env set it."
         )
     if record.tensors_asked and not tensor_results(record):
@@ -116,7 +117,7 @@ def _table(record: Record, programs: list[advice.Program]) -> Table:
         result.add_row(f"({len(programs) - len(shown):,} smaller programs)")
     row(
         "all together" if record.whole_card else "whole job",
-        len(record.processes),
+        sum(program.processes for program in programs),
         advice.job(record, programs),
         None,
     )

@@ -94,7 +94,7 @@ def test_names_stay_text_on_the_page(open_page, oddly_named):
 def test_names_stay_text_in_pictures_and_in_the_terminal(cli, oddly_named, tmp_path):
     done = cli("--load", oddly_named, "--plot", "plot.svg", "--plot", "plot.PNG", "--log-scale")
     texts = {node.text for node in ElementTree.parse(tmp_path / "plot.svg").iter()}
-    assert {*SHOWN, "1,024", "2,048", "4,096"} <= texts
+    assert {*SHOWN, "512", "1,024", "2,048"} <= texts
     assert "\x1b" not in done.stdout
     assert all(f"{name}" in done.stdout for name in SHOWN)
     pixels = (image.imread(tmp_path / "plot.PNG")[..., :3] * 255).round()

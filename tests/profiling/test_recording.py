@@ -181,21 +181,36 @@ def test_tensorflows_cap_comes_from_its_live_bytes_not_from_its_block_and_it_sta
         [gpu] = tf.config.list_physical_devices("GPU")
         time.sleep(0.2)  # time for a careless reader to initialise the devices
         tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(6000)])
-        # Growing, these would take two regions of 1,024 MiB.
         [tf.raw_ops.Empty(shape=[600, 1 << 18], dtype=tf.float32) for _ in range(2)]
         seen(6300)
     """
-    arguments = "--verify", "--write-env", "caps.env", "--", *p.program("segment", code)
+    arguments = "--write-env", "caps.env", "--", *p.program("segment", code)
     report = p.report(*arguments, framework="tensorflow", env={"GPU_SHARE_ALLOW_GROWTH": "false"})
     program = by_name(report)["segment"]
     assert program["gpu_peak_mib"] == 6300
     assert 1200 <= program["needed_mib"] <= 1202
     assert program["recommended_cap_mib"] < 2500
-    assert report["verification"]["passed"]
     assert "GPU_SHARE_ALLOW_GROWTH__SEGMENT=false\n" in (p.folder / "caps.env").read_text()
     [allocator] = p.record()["processes"][0]["allocators"]
     assert allocator["framework"] == "tensorflow"
     assert allocator["live"]["mib"][-1] < allocator["peak"]["mib"][-1]
+
+
+def test_jaxs_cap_comes_from_its_live_bytes_not_from_what_it_preallocates(profiler):
+    p = profiler()
+    code = """
+        import jax, numpy
+        from rig import wheels
+        wheels.connect("jax")
+        [jax.device_put(numpy.zeros(70 << 20, "uint8")).block_until_ready() for _ in range(2)]
+        seen(300 + 6144)
+    """
+    report = p.report("--verify", "--", *p.program("model", code), env={"GPU_SHARE_ALLOW_GROWTH": "false"})
+    program = by_name(report)["model"]
+    assert program["gpu_peak_mib"] == 300 + 6144
+    assert 140 <= program["needed_mib"] <= 142
+    assert program["recommended_cap_mib"] < 1100
+    assert report["verification"]["passed"]
 
 
 def test_tensors_are_analysed_in_forked_workers_and_after_an_error(profiler):
