@@ -16,7 +16,7 @@ from gpu_share._runtime.activation import runtime
 
 def begin(config: pytest.Config) -> bool:
     """Put this process's limits in force. Returns whether the run as a whole has a cap."""
-    with whole_run.usage_errors(), _uncaptured(config):
+    with _uncaptured(config), whole_run.telling_the_user():
         asked = whole_run.asked(config)
         order, has_share = os.environ.pop(ISOLATED, None), os.environ.pop(WORKER, None)
         # First of all, because NVML may load the driver, and then the guard is too late.
@@ -52,7 +52,6 @@ def _runs_tests(config: pytest.Config) -> bool:
 
 @contextlib.contextmanager
 def _uncaptured(config: pytest.Config) -> Iterator[None]:
-    """A run that waits for room must be able to say so."""
     capture = config.pluginmanager.get_plugin("capturemanager")
     with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
         yield

@@ -1,6 +1,7 @@
 """`--gpu-memory` and its ini twin: the settings that they make, and a run in one process under them."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -45,12 +46,17 @@ class Asked:
 
 
 @contextlib.contextmanager
-def usage_errors() -> Iterator[None]:
-    """Let pytest show our errors in one line, without a traceback."""
+def telling_the_user() -> Iterator[None]:
+    """Show our errors in one line, and our log, which pytest would swallow: a run that waits must say so."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("gpu-share: %(message)s"))
+    log.addHandler(handler)
     try:
         yield
     except GpuShareError as error:
         raise pytest.UsageError(f"gpu-share: {error}") from None
+    finally:
+        log.removeHandler(handler)
 
 
 def asked(config: pytest.Config) -> Asked | None:

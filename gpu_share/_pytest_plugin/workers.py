@@ -43,13 +43,13 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         if not session.config.pluginmanager.has_plugin("dsession"):  # --pdb, for one, turns the workers off
-            with whole_run.usage_errors():
+            with whole_run.telling_the_user():
                 runs = not session.config.option.collectonly
                 whole_run.take(self._asked, self._operator, self._command, reserve=runs)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        with whole_run.usage_errors():
+        with whole_run.telling_the_user():
             if not all(spec.popen and not spec.via for spec in specs):
                 raise SettingsError(
                     f"{self._asked} is for workers on this machine; set GPU_SHARE_MEMORY_LIMIT on the others"

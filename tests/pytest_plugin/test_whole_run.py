@@ -123,7 +123,10 @@ def test_a_cap_that_cannot_work_stops_the_run_once(simulate, tmp_path, arguments
     assert not (tmp_path / "seen").exists()
 
 
-def test_a_second_run_waits_for_the_first(simulate, tmp_path):
+@pytest.mark.parametrize(
+    ("holders", "waiters"), [(["-n1"], []), ([], ["-n1"])], ids=["alone", "with workers"]
+)
+def test_a_second_run_waits_for_the_first(simulate, tmp_path, holders, waiters):
     holding = """
         import time
 
@@ -137,15 +140,19 @@ def test_a_second_run_waits_for_the_first(simulate, tmp_path):
     gpu = simulate()
     first, second = Project(tmp_path / "1", gpu, test_it=holding), Project(tmp_path / "2", gpu, test_it=FILL)
     holder = gpu.start(
-        first.command("--gpu-memory", "6GiB", "-n", "1"), env=first.variables(), cwd=first.folder
+        first.command("--gpu-memory", "6GiB", *holders), env=first.variables(), cwd=first.folder
     )
     while not (first.folder / "holding").exists():
         assert holder.poll() is None, holder.communicate()
         time.sleep(0.01)
-    assert second.run("--gpu-memory", "4GiB", "--collect-only").status == 0, "listing tests need not wait"
-    waiter = gpu.start(second.command("--gpu-memory", "4GiB"), env=second.variables(), cwd=second.folder)
+    assert second.run("--gpu-memory", "4GiB", "--collect-only", *waiters).status == 0, (
+        "a listing need not wait"
+    )
+    waiter = gpu.start(
+        second.command("--gpu-memory", "4GiB", *waiters), env=second.variables(), cwd=second.folder
+    )
     assert "waiting for 4,096 MiB" in waiter.stderr.readline()
     (first.folder / "release").touch()
     assert (holder.wait(), waiter.wait()) == (0, 0)
     assert gpu.peak() == 6144
-    assert {event.held >> 20 for event in gpu.events("book") if event.pid == waiter.pid} >= {4096}
+    assert [event.used >> 20 for event in gpu.events("book")][-1] == 4096
