@@ -112,7 +112,8 @@ class ClusterEngine:
         except (self._ray.exceptions.RayError, OSError) as error:
             attempt.note(str(error))
             cause = getattr(error, "cause", None) or error
-            return Ending(None, problem=f"{type(cause).__name__}: {str(cause).strip().splitlines()[0]}")
+            first_line = str(cause).strip().partition("\n")[0]
+            return Ending(None, problem=f"{type(cause).__name__}: {first_line}")
         assert isinstance(ending, Ending)
         return ending
 

@@ -46,9 +46,12 @@ def _bar(batch: Scheduler) -> Iterator[Callable[[], None]]:
         refresh_per_second=4,
     )
     task = bar.add_task("", total=batch.total)
-    # The terminal may be gone by the end, after a hang-up.
-    with contextlib.suppress(OSError), bar:
+    bar.start()
+    try:
         yield lambda: bar.update(task, completed=batch.done, description=_doing(batch))
+    finally:
+        with contextlib.suppress(OSError):  # after a hang-up the terminal is gone
+            bar.stop()
 
 
 @contextlib.contextmanager
@@ -84,7 +87,7 @@ def summary(batch: Scheduler, folder: Path) -> str:
     counts = _counts(batch)
     parts = [f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n or name == "succeeded"]
     lines.append(f"{', '.join(parts)} in {batch.seconds:,.1f} s; logs are in {folder}")
-    if counts["succeeded"] + counts["skipped"] < len(batch.results):
+    if not batch.complete:
         lines.append("Add --resume to run only the jobs that have not succeeded.")
     return "\n".join(lines)
 

@@ -16,6 +16,7 @@ from gpu_share._batch.engine import Attempt, Dealer, Ending
 from gpu_share._batch.plans import Ceiling, Plan
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._ledger import Request, Reservation, usage
+from gpu_share._ledger.folder import BusyError
 from gpu_share._settings import Settings
 
 _REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
@@ -23,6 +24,7 @@ _SHELL = ("/bin/sh", "-c")
 # A limit on RAM is set from inside the job's first process.
 _WITH_HOST_LIMIT = (sys.executable, "-m", "gpu_share", "run", "--no-reserve", "--")
 _PUBLISH_SECONDS = 1
+_PATIENCE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,18 @@ class LocalEngine:
     def offer(self, attempt: Attempt) -> bool:
         try:
             self._ticket = self._ticket or self._enqueue(attempt)
-            reservation = self._ticket.poll() if self._ticket else None
+            reservation = self._ticket.poll(_PATIENCE_SECONDS) if self._ticket else None
+        except BusyError as error:  # to wait in there would make us deaf to Ctrl-C
+            self.obstacle = str(error)
+            return False
         except SettingsError as error:  # it cannot fit in the reservation around us; other jobs may
             self._leave_queue()
             attempt.note(str(error))
             self._exits.put((attempt, Ending(None, problem=str(error))))
             return True
+        except GpuShareError:
+            self._leave_queue()
+            raise
         if self._ticket and not reservation:
             self.obstacle = self._ticket.reason
             return False
@@ -144,7 +152,8 @@ class LocalEngine:
         settings = attempt.plan.settings
         environment = _launch.job_environment(settings, reservation, self._environ)
         environment[_REFUSAL_FILE] = str(_refusals(attempt))
-        argv = [*(_WITH_HOST_LIMIT if settings.host_memory_limit else ()), *_SHELL, attempt.job.command]
+        shell = (*_WITH_HOST_LIMIT, *_SHELL) if settings.host_memory_limit else _SHELL
+        argv = [*map(os.fsencode, shell), _encoded(attempt.job.command)]
         try:
             self._sentinel = self._sentinel or sentinel.Sentinel(self._environ, self._hold)
             _refusals(attempt).unlink(missing_ok=True)
@@ -194,6 +203,14 @@ class LocalEngine:
                 if running.reservation and now - running.since >= _PUBLISH_SECONDS:
                     running.reservation.publish()
             self._published = time.monotonic()
+
+
+def _encoded(command: str) -> bytes:
+    """As the locale spells file names, or in UTF-8 where it cannot, as under cron's ASCII."""
+    try:
+        return os.fsencode(command)
+    except UnicodeEncodeError:
+        return command.encode()
 
 
 def _refusals(attempt: Attempt) -> Path:

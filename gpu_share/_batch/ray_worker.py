@@ -46,8 +46,10 @@ def _is_assigned_memory() -> bool:
 @functools.cache
 def _take_a_card(size: int) -> None:
     from gpu_share import _ledger, _settings
+    from gpu_share._runtime.activation import runtime
     from gpu_share._sizes import spell
 
+    runtime.stand_by()  # NVML loads the driver, and the guard must come first
     os.environ.update(ray_nodes.own_cards())
     flags = {
         "job_limit": _settings.Given(spell(size), "gpu_memory"),

@@ -79,6 +79,11 @@ class Scheduler:
                 self._stop()
                 self.seconds = time.monotonic() - start
 
+    @property
+    def complete(self) -> bool:
+        """Whether every job of the list has succeeded, now or earlier."""
+        return all(result.outcome in ("succeeded", "skipped") for result in self.results.values())
+
     def _has_more(self) -> bool:
         return bool(self._ready or self._fresh) and not self.error
 

@@ -121,4 +121,4 @@ def _conclude(batch: scheduler.Scheduler, folder: Path, *, as_json: bool) -> Non
             _launch.exit_like(-batch.signals[0])
     if batch.error:
         log.error("%s", batch.error)
-    sys.exit(1 if batch.error or batch.failed else 0)
+    sys.exit(0 if batch.complete and not batch.error else 1)

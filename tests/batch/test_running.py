@@ -28,6 +28,14 @@ def test_each_job_has_a_log_and_a_failure_shows_in_the_summary_and_the_status(de
     assert not list((at.folder / "ledger").glob("*.job"))
 
 
+def test_a_command_outside_the_locale_runs_and_is_shown(desk):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0}
+    at = desk()
+    done = at.run(["touch Straße; false"], env=ascii_only)
+    assert (at.folder / "Straße").exists()
+    assert "  touch Straße; false\n" in done.stdout
+
+
 def test_a_list_on_stdin_runs_on_the_cpu_and_says_so_once(desk):
     at = desk()
     argv, env = [sys.executable, "-m", "gpu_share", "batch"], {**at.variables, "CUDA_VISIBLE_DEVICES": ""}

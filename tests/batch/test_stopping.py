@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from batch.jobs import await_file, has_ended, until
+from gpu_share._ledger.folder import Folder
 
 
 def announce(name, pid="$$"):
@@ -55,6 +56,16 @@ def test_a_second_ctrl_c_kills_a_job_that_will_not_stop(desk):
     batch.send_signal(signal.SIGINT)
     assert batch.wait(120) == -signal.SIGINT
     assert has_ended(job)
+
+
+def test_ctrl_c_is_heard_while_another_process_keeps_the_ledger_locked(desk):
+    at = desk()
+    with Folder(at.folder / "ledger").locked():
+        batch = at.start(["touch ran"])
+        assert "keeps the ledger" in batch.stderr.readline()
+        batch.send_signal(signal.SIGINT)
+        assert batch.wait(120) == -signal.SIGINT
+    assert not (at.folder / "ran").exists()
 
 
 def test_resume_after_a_kill_skips_what_succeeded_and_never_runs_a_job_beside_itself(desk):
