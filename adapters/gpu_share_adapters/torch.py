@@ -54,8 +54,8 @@ class _Gpu:
         # The guard shows another size when the cap changes, but the native allocator asks only once.
         total = self._first_total if _keeps_a_number(self._torch) else self.share.total
         ours = self.share.size / total if self.share.size and total else 1.0
-        self._set_fraction(min(ours, self._own), self._index)
-        if self.share.size and self.cache.held() > self.share.size:
+        self._set_fraction(fraction := min(ours, self._own), self._index)
+        if total and self.cache.held() > fraction * total + 1:  # cached blocks are reused whatever the limit
             self._torch._C._cuda_emptyCache()
 
 

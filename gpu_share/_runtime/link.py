@@ -48,6 +48,7 @@ class Link:
 
     def claim(self, device: int, allocator: Allocator, *, total: int | None = None) -> Share:
         share = self._books.claim(self._framework, device, allocator, total)
+        self._books.on_cpu.pop(self._framework, None)  # ONNX Runtime chooses anew for each session
         pools.keep_retention(self._books)
         return share
 

@@ -127,10 +127,11 @@ def _trim_device(books: Books, device: int, keep: int) -> int:
     freed, left = 0, keep
     for tenant in tenants:
         allocator = tenant.allocator
-        if allocator.trim and allocator.held:
-            before = allocator.held()
+        if allocator.trim and account:
+            held = allocator.held or account.used  # ONNX Runtime's arena can be trimmed but not read
+            before = held() or 0
             allocator.trim(left)
-            after = allocator.held()
+            after = held() or 0
             freed += max(0, before - after)
             left = max(0, left - (after - allocator.live())) if allocator.live else left
         elif books.first_time((tenant.framework, "no trim")):
