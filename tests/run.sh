@@ -4,6 +4,15 @@
 set -eu
 cd "$(dirname "$0")/.."
 
+# The profiler's HTML page is tested in a real browser.
+if ! command -v chromium >/dev/null && ! command -v chromium-browser >/dev/null && ! command -v google-chrome >/dev/null; then
+    if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium
+    else
+        echo "The browser tests will fail without Chromium. Install it, as in: sudo apt-get install chromium" >&2
+    fi
+fi
 if [ ! -x .venv-tox/bin/tox ]; then
     "${PYTHON:-python3}" -m venv .venv-tox
     .venv-tox/bin/python -m pip install --quiet "tox>=4.21"
