@@ -1,0 +1,48 @@
+"""What is decided before a request reaches a cluster."""
+
+import json
+import sys
+
+import pytest
+
+import gpu_share.ray
+from gpu_share import SettingsError
+from gpu_share._batch import ray_nodes
+from gpu_share._batch.ray_nodes import Node
+from gpu_share._sizes import GIB
+from rig import Card
+
+
+def test_a_node_declares_the_cards_that_it_may_use(simulate):
+    gpu = simulate(cards=[Card(8192, reserved=192), 4096, 2048])
+    argv = [sys.executable, "-m", "gpu_share.ray"]
+    done = gpu.run(argv, env={"CUDA_VISIBLE_DEVICES": f"{gpu.uuid(0)},{gpu.uuid(2)}"})
+    cards = {f"gpu_card:{gpu.uuid(0)}": 8000, f"gpu_card:{gpu.uuid(2)}": 2048}
+    assert json.loads(done.stdout) == {"gpu_memory_mib": 10048, **cards}
+    bare = gpu.run(argv, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert json.loads(bare.stdout) == {}
+    assert "no GPU to declare" in bare.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ({"gpu_memory": 4}, "write 4GiB"),
+        ({"gpu_memory": 0.25}, "bare number"),
+        ({"gpu_memory": -GIB}, "above zero"),
+        ({"gpu_memory": float("inf")}, "not a size"),
+        ({"gpu_memory": "25%"}, "not a size"),
+        ({"gpu_memory": GIB, "num_gpus": 1}, "num_gpus cannot be given"),
+        ({"gpu_memory": GIB, "max_calls": 5}, "max_calls cannot be given"),
+    ],
+)
+def test_a_request_that_cannot_be_used_is_refused_where_it_is_written(options, fault):
+    with pytest.raises(SettingsError, match=fault):
+        gpu_share.ray.remote(**options)
+
+
+def test_nodes_are_named_only_when_a_sum_of_small_cards_would_mislead_ray():
+    cluster = [Node("a", {"1": 4 * GIB, "2": 4 * GIB}), Node("b", {"3": 16 * GIB})]
+    selectors = [ray_nodes.options(n * GIB, "", cluster).get("label_selector") for n in (4, 6, 12)]
+    assert selectors == [None, {"ray.io/node-id": "in(b)"}, None]
+    assert ray_nodes.options(GIB + 1, "", cluster)["resources"] == {"gpu_memory_mib": 1025}
