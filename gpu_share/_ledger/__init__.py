@@ -22,7 +22,8 @@ from dataclasses import replace
 
 from gpu_share import _devices
 from gpu_share._devices import cuda_driver
-from gpu_share._ledger.needs import go_without_gpu, pinned, request
+from gpu_share._ledger.needs import go_without_gpu, request
+from gpu_share._ledger.pinning import pinned
 from gpu_share._ledger.queue import Ledger, NoRoomError, Request, Ticket
 from gpu_share._ledger.record import POLICIES, LedgerError
 from gpu_share._ledger.reservation import Reservation, rejoin

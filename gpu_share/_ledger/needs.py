@@ -1,4 +1,4 @@
-"""From settings to a request, and from a reservation back to the settings of its job."""
+"""From settings to a request."""
 
 import os
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from gpu_share._devices.filters import Filter
 from gpu_share._errors import GpuShareError, OversubscriptionError, SettingsError
 from gpu_share._ledger.queue import Request
 from gpu_share._log import log
-from gpu_share._settings import Given, Settings
-from gpu_share._sizes import Limit, mib
+from gpu_share._settings import Settings
+from gpu_share._sizes import mib
 
 _ANY_CARD = Filter()
 
@@ -41,21 +41,6 @@ def request(
     if gpus > 1:
         sizes = _able_to_team(sizes, gpus)
     return Request(sizes, gpus, policy, command)
-
-
-def pinned(settings: Settings, environ: Mapping[str, str] = os.environ) -> Settings:
-    """The same settings, with GPUs named by UUID: a placed job numbers its cards afresh."""
-    flags = {}
-    for field, limit in _budget.limits(settings).items():
-        if any(key and key.isdigit() for key, _ in limit.entries):
-            cards = _devices.selected(environ)
-            amounts = {card.uuid: limit.amount(index, card.uuid) for index, card in enumerate(cards)}
-            # An AMD card without an ID of its own cannot be named, so its amount becomes the default.
-            entries = {u if u.startswith(("GPU-", "MIG-")) else None: a for u, a in amounts.items() if a}
-            flags[field] = Given(str(Limit(tuple(entries.items()))), _settings.source(settings, field))
-    if not flags:
-        return settings
-    return _settings.load(program="", flags=flags, environ={**environ, **_settings.for_children(settings)})
 
 
 def go_without_gpu(settings: Settings, environ: Mapping[str, str] = os.environ) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from gpu_share import _devices
 from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
-from gpu_share._ledger import members, placement, record, usage
+from gpu_share._ledger import members, pinning, placement, record, usage
 from gpu_share._ledger.descriptors import write
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
@@ -52,6 +52,7 @@ class Ledger:
         self, state_dir: "str | os.PathLike[str] | None" = None, environ: Mapping[str, str] = os.environ
     ) -> None:
         self.outer = lineage(environ)
+        self.pins = pinning.variables(environ)
         self.folder = Folder(state_dir or (environ[members.LEDGER] if self.outer else None))
 
     def enqueue(self, request: Request, *, pid: int | None = None) -> "Ticket":
@@ -78,6 +79,7 @@ class Ticket:
 
     def __init__(self, ledger: Ledger, request: Request, pid: int | None) -> None:
         self._folder, self._outer, self._request = ledger.folder, ledger.outer, request
+        self._pins = ledger.pins
         self._cards = {card.uuid: card for card in request.sizes}
         self._record = _first_record(request, pid)
         self._name, self._descriptor = "", -1
@@ -211,6 +213,7 @@ class Ticket:
         self._store(directory, held)
         cards = [self._cards[uuid] for uuid in sizes]
         reservation = Reservation(self._folder, self._name, self._descriptor, held, cards, self._outer)
+        reservation.variables.update(self._pins)
         self._descriptor = -1
         return reservation
 

@@ -53,7 +53,7 @@ class Reservation:
         self.cards = tuple(cards)
         #: Bytes by card UUID.
         self.sizes: Mapping[str, int] = job.sizes
-        #: The visibility variables, and those by which the job's processes find this reservation.
+        #: The visibility variables, limits renumbered to suit, and how processes find this reservation.
         self.variables = {
             **_devices.variables(cards),
             members.LEDGER: folder.path,

@@ -11,6 +11,7 @@ from ledger.site import GPU_SHARE, Site, tenant
 from rig import MIB, Card
 
 SEEN = ["sh", "-c", 'echo "${CUDA_VISIBLE_DEVICES-unset}|${ROCR_VISIBLE_DEVICES-}|${HIP_VISIBLE_DEVICES-}"']
+FILL = "from rig import cuda; cuda.start(); cuda.fill(2)"
 
 
 @pytest.fixture
@@ -73,6 +74,20 @@ def test_the_cap_is_that_of_the_chosen_card_although_its_index_changes(site, mem
     fill = [sys.executable, "-S", "-c", "from rig import cuda; cuda.start(); cuda.fill()"]
     site.command("run", "--memory", memory, "--policy", "pack", *fill)
     assert 1900 < site.gpu.peak(1) <= 2048
+
+
+@pytest.mark.parametrize("place", ["environment", "file"])
+@pytest.mark.parametrize(
+    ("own", "cap"), [("1GiB", 1024), ('"0=2GiB,1=1500MiB" # by index', 1500), ("", 3072)]
+)
+def test_a_childs_own_cap_outranks_a_general_one_by_index(site, place, own, cap):
+    limits = {"GPU_SHARE_MEMORY_LIMIT": "0=6GiB,1=3GiB", "GPU_SHARE_MEMORY_LIMIT__OCR": own}
+    if place == "file":
+        (site.gpu.folder / ".env").write_text("".join(f"{key}={text}\n" for key, text in limits.items()))
+    (site.gpu.folder / "ocr.py").write_text(f"import gpu_share; gpu_share.apply(); {FILL}")
+    workflow = ["sh", "-c", '"$0" ocr.py', sys.executable]
+    site.command("run", "--policy", "pack", *workflow, env=limits if place == "environment" else {})
+    assert site.gpu.peak(1) == cap
 
 
 @pytest.mark.parametrize(

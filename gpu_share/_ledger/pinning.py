@@ -1,0 +1,61 @@
+"""Limits by index, rewritten to name their GPUs by UUID: a placed job numbers its cards afresh.
+
+Each is rewritten where it stands, overrides for other programs too, so that it keeps its rank.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gpu_share import _devices, _settings
+from gpu_share._settings import Settings
+from gpu_share._settings.layers import Layer, gather
+from gpu_share._sizes import Amount, Limit, parse_limit
+
+_FIELDS = ("memory_limit", "job_limit")
+_VARIABLES = tuple(map(_settings.variable, _FIELDS))
+
+
+def pinned(settings: Settings, environ: Mapping[str, str] = os.environ) -> Settings:
+    """The settings for a job that is about to be placed. Its environment needs `Reservation.variables` too."""
+
+    def pin(layer: Layer) -> Layer:
+        return {
+            key: given._replace(text=_by_uuid(given.text, environ)) if key.startswith(_FIELDS) else given
+            for key, given in layer.items()
+        }
+
+    old = gather(Settings.model_fields, "", {}, {}, {**environ, **_settings.for_children(settings)})
+    ranks = ("flags", "environment", "file", "arguments")
+    new = replace(old, **{rank: pin(getattr(old, rank)) for rank in ranks})  # type: ignore[arg-type]
+    return settings if new == old else Settings(new)
+
+
+def variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """New values for those variables that limit a GPU by its index."""
+    # `docker --env-file` leaves quotes and comments in a value.
+    texts = {
+        name: re.split(r"\s#", environ[name])[0].strip().strip("\"'")
+        for name in environ
+        if name.upper().startswith(_VARIABLES)
+    }
+    return {name: new for name, text in texts.items() if (new := _by_uuid(text, environ)) != text}
+
+
+def _by_uuid(text: str, environ: Mapping[str, str]) -> str:
+    try:
+        limit = parse_limit(text)
+    except ValueError:  # another program's override, and that program's error to report
+        return text
+    kept = {key: amount for key, amount in limit.entries if not (key and key.isdigit())}
+    if len(kept) == len(limit.entries):
+        return text
+    named: dict[str | None, Amount] = {}
+    for index, card in enumerate(_devices.selected(environ)):
+        if amount := limit.amount(index, card.uuid):
+            # AMD cards without an ID cannot be named, so the lowest of their amounts becomes the default.
+            key = card.uuid if card.uuid.startswith(("GPU-", "MIG-")) else None
+            named[key] = min(named.get(key, amount), amount, key=lambda each: each.of(card.total or 0))
+    rest = [(key, amount) for key, amount in kept.items() if key not in named]
+    return str(Limit((*named.items(), *rest))) or text
