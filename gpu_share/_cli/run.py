@@ -107,9 +107,10 @@ def _die_of_signals() -> None:
 
 def _check_caps(settings: Settings) -> None:
     """What placement would have refused."""
-    if not (settings.require_gpu or _budget.limits(settings)):
+    hidden = _ledger.withheld()
+    if not (hidden or settings.require_gpu or _budget.limits(settings)):
         return
-    cards = _devices.visible()
+    cards = [] if hidden else _devices.visible()
     if not cards:
         _ledger.go_without_gpu(settings)
     for index, card in enumerate(cards):

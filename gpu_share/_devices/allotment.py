@@ -30,7 +30,7 @@ def obstacles(cards: Sequence[Card], environ: Mapping[str, str]) -> dict[Card, s
         reason = (
             card.problem
             or (None if card in shown else _hidden(card, environ))
-            or _not_given(card, environ)
+            or not_given(card, environ)
             or ("it shares its memory with the MIG instance before it" if memory in memories else None)
         )
         if reason:
@@ -45,7 +45,7 @@ def _hidden(card: Card, environ: Mapping[str, str]) -> str:
     return "hidden by " + " and ".join(f"{name}={environ[name][:100]!r}" for name in names if name in environ)
 
 
-def _not_given(card: Card, environ: Mapping[str, str]) -> str | None:
+def not_given(card: Card, environ: Mapping[str, str]) -> str | None:
     """Slurm without device cgroups, and a privileged container, let us see more than they gave us."""
     if "SLURM_JOB_ID" in environ and not any(
         name in environ for name in (CUDA, ROCR, HIP, *_SLURM_GAVE_GPUS)

@@ -90,3 +90,8 @@ def variables(chosen: Sequence[Card], everything: Sequence[Card]) -> dict[str, s
     indices = ",".join(map(str, range(len(chosen))))
     mixed = any(card.vendor == NVIDIA for card in everything)
     return {ROCR: ",".join(names), HIP: indices, CUDA: "" if mixed else indices}
+
+
+def nothing(cards: Sequence[Card]) -> dict[str, str]:
+    """Variables under which a job sees none of `cards`."""
+    return {CUDA: "", **({ROCR: "", HIP: "-1"} if any(card.vendor != NVIDIA for card in cards) else {})}

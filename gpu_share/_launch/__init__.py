@@ -19,5 +19,5 @@ def job_environment(
     Each call starts a new JOB_LIMIT. Start the job with `pass_fds=reservation.descriptors`.
     """
     if reservation is None:
-        return guarding.child_environment(settings, environ)
+        return guarding.child_environment(settings, {**environ, **_ledger.withheld(environ)})
     return guarding.child_environment(_ledger.pinned(settings, environ), {**environ, **reservation.variables})

@@ -22,7 +22,7 @@ from dataclasses import replace
 
 from gpu_share import _devices
 from gpu_share._devices import cuda_driver
-from gpu_share._ledger.needs import go_without_gpu, request
+from gpu_share._ledger.needs import go_without_gpu, request, withheld
 from gpu_share._ledger.pinning import pinned
 from gpu_share._ledger.queue import Ledger, NoRoomError, Request, Ticket
 from gpu_share._ledger.record import POLICIES, LedgerError
@@ -43,6 +43,7 @@ __all__ = [
     "rejoin",
     "request",
     "reserve_for_process",
+    "withheld",
 ]
 
 
@@ -56,6 +57,7 @@ def reserve_for_process(settings: Settings) -> Settings:
         return settings
     need = request(settings, command=shlex.join(sys.orig_argv))
     if need is None:
+        os.environ.update(withheld())
         return settings
     if len(_devices.everything()) > 1 and cuda_driver.count():
         log.warning("CUDA has started, so GPU 0 is reserved and no other is hidden; call apply() earlier")

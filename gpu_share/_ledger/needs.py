@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from gpu_share import _budget, _devices, _settings
-from gpu_share._devices import Card
+from gpu_share._devices import Card, allotment, visibility
 from gpu_share._devices.filters import Filter
 from gpu_share._errors import GpuShareError, OversubscriptionError, SettingsError
 from gpu_share._ledger.queue import Request
@@ -49,10 +49,18 @@ def go_without_gpu(settings: Settings, environ: Mapping[str, str] = os.environ) 
     why = "; ".join(reasons) or _devices.failure() or "none was found"
     if settings.require_gpu:
         raise GpuShareError(f"there is no GPU ({why}), and {_settings.describe(settings, 'require_gpu')}")
-    if _devices.failure() or _devices.visible(environ):
+    if _devices.failure() or (_devices.visible(environ) and not withheld(environ)):
         log.warning("no GPU can be reserved (%s); running without a reservation", why)
     else:
         log.warning("no GPU (%s); running on the CPU", why)
+
+
+def withheld(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Variables for a job without a reservation, which hide its cards if none of them was given to us."""
+    cards = _devices.visible(environ)
+    if not cards or not all(allotment.not_given(card, environ) for card in cards):
+        return {}
+    return visibility.nothing(cards)
 
 
 def _filtered(cards: list[Card], only: Filter) -> list[Card]:
@@ -114,7 +122,7 @@ def _able_to_team(sizes: dict[Card, int], gpus: int) -> dict[Card, int]:
     if not able:
         most = max(map(vendors.count, vendors), default=1)
         raise SettingsError(
-            f"--gpus {gpus} can never be met: whole GPUs of one vendor that are large enough and that this job "
-            f"may use number {max(map(vendors.count, vendors), default=0)}; write --gpus {most}"
+            f"--gpus {gpus} can never be met: a job's GPUs must be whole cards of one vendor, each large enough, "
+            f"and this job may use {max(map(vendors.count, vendors), default=0)} such; write --gpus {most}"
         )
     return able

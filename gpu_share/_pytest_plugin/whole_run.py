@@ -81,7 +81,7 @@ def take(asked: Asked, operator: Settings, command: str, *, reserve: bool) -> No
         reservation = _ledger.Ledger(settings.state_dir).reserve(_where_possible(need), pid=os.getpid())
         reservation.adopt()
         log.info("%s: reserved on %s (%s)", asked, reservation.cards[0].name, reservation.cards[0].uuid)
-    os.environ.update(_settings.for_children(settings))
+    os.environ.update(_settings.for_children(settings), **_ledger.withheld())
     runtime.stand_by()
     runtime.apply({})
 

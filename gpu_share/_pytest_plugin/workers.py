@@ -68,7 +68,7 @@ class Controller:
         self._refuse_too_many(workers)
         need = _ledger.request(settings, command=self._command)
         if need is None:
-            return [_settings.for_children(settings)] * workers
+            return [{**_settings.for_children(settings), **_ledger.withheld()}] * workers
         reservation, places = self._reserve(need, workers)
         self._reservation = reservation
         log.info(

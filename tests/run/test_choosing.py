@@ -36,6 +36,17 @@ def test_a_job_stays_within_the_cards_that_slurm_gave(site):
     assert seen(site, "--memory", "2GiB", **allocation) == f"{site.gpu.uuid(1)}||"
 
 
+@pytest.mark.parametrize("given", [{"SLURM_JOB_ID": "7"}, {"NVIDIA_VISIBLE_DEVICES": "GPU-0000"}])
+def test_cards_that_were_not_given_to_us_are_hidden_from_the_job(site, given):
+    for flags in (["--memory", "2GiB"], []):
+        done = site.command("run", *flags, *SEEN, env=given)
+        assert (done.stdout, done.stderr.count("running on the CPU")) == ("||\n", 1)
+    code = (
+        "import gpu_share, os; gpu_share.apply(reserve=True); assert os.environ['CUDA_VISIBLE_DEVICES'] == ''"
+    )
+    site.gpu.python(code, env=site.variables | given)
+
+
 def test_an_unset_variable_stays_unset_when_there_is_nothing_to_hide(simulate):
     assert seen(Site(simulate()), "--memory", "2GiB") == "unset||"
 
