@@ -14,6 +14,7 @@ from gpu_share import _budget, _devices, _launch, _ledger, _process, _settings
 from gpu_share._cli._card_filters import card_filters
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
+from gpu_share._errors import SettingsError
 from gpu_share._log import log
 from gpu_share._settings import Given, Settings
 from gpu_share._sizes import mib
@@ -69,6 +70,8 @@ def command(
     # Inside a reservation, a job that asks for nothing of its own just shares it.
     inside = _ledger.rejoin()
     wanted = placed or memory or (not inside and (_budget.limits(settings) or settings.reserve))
+    if not inside:
+        _say_if_uncapped(settings)
     reservation = None
     if no_reserve or not wanted:
         _check_caps(settings)
@@ -113,8 +116,23 @@ def _check_caps(settings: Settings) -> None:
     cards = [] if hidden else _devices.visible()
     if not cards:
         _ledger.go_without_gpu(settings)
-    for index, card in enumerate(cards):
-        _budget.cap(settings, index, card)
+    left_out = [i for i, card in enumerate(cards) if _budget.cap(settings, i, card) is None and card.total]
+    if left_out and _budget.limits(settings):
+        named = " and ".join(_settings.describe(settings, field) for field in _budget.limits(settings))
+        if len(left_out) == len(cards):
+            raise SettingsError(
+                f"{named} names none of the GPUs that this job may use; see gpu-share devices"
+            )
+        log.warning("GPU %s has no cap: %s leaves it out", ", ".join(map(str, left_out)), named)
+
+
+def _say_if_uncapped(settings: Settings) -> None:
+    """Most likely a forgotten flag, or a `.env` in another folder."""
+    bounded = (
+        _budget.limits(settings) or settings.host_memory_limit or _settings.overridden_programs(settings)
+    )
+    if not bounded and _devices.allowed():
+        log.warning("the command has no cap; give it one with --memory or GPU_SHARE_MEMORY_LIMIT")
 
 
 def _run(argv: tuple[str, ...], settings: Settings, reservation: _ledger.Reservation | None) -> int:

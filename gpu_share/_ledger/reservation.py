@@ -14,9 +14,13 @@ from gpu_share._ledger import members, record, usage
 from gpu_share._ledger.descriptors import write
 from gpu_share._ledger.folder import NAME, Entry, Folder
 from gpu_share._ledger.record import LedgerError, Record
+from gpu_share._log import log
+from gpu_share._sizes import mib
 
 # For this long, process IDs cannot have gone all the way round.
 _YOUNG_SECONDS = 2
+# Kernels that load late may take a capped job a little past its cap.
+_OUTGROWN = 1.05
 
 _joined: dict[str, int] = {}
 
@@ -62,6 +66,7 @@ class Reservation:
         self.descriptors: tuple[int, ...] = (descriptor,)
         self._folder, self._name, self._record = folder, name, job
         self._granted, self._older_pid = time.monotonic(), members.newest_pid()
+        self._outgrown = False
 
     def __enter__(self) -> "Reservation":
         return self
@@ -90,9 +95,22 @@ class Reservation:
                 used[card.uuid] = found[self._name]
             elif self._is_idle():
                 used[card.uuid] = 0
+        self._say_if_outgrown(used)
         if used == self._record.used or self._update(patience=0.05, used=used):
             with contextlib.suppress(OSError):
                 os.utime(self.descriptors[0])
+
+    def _say_if_outgrown(self, used: Mapping[str, int]) -> None:
+        """MEMORY_LIMIT is reserved once but holds for each process, and an override may be higher."""
+        for uuid, use in used.items():
+            if not self._outgrown and 0 < self.sizes[uuid] * _OUTGROWN < use:
+                self._outgrown = True
+                log.warning(
+                    "the job uses %s but has reserved %s, so other jobs may run short; --memory bounds and "
+                    "reserves all of its processes together",
+                    mib(use),
+                    mib(self.sizes[uuid]),
+                )
 
     def _is_idle(self) -> bool:
         pids = list(members.carriers(self._name))

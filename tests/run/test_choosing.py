@@ -56,6 +56,18 @@ def test_no_reserve_chooses_nothing(site):
     assert not site.folder.exists()
 
 
+def test_a_job_that_has_no_cap_on_a_card_is_told_so(site):
+    assert "the command has no cap" in site.command("run", "true").stderr
+    partly = site.command("run", "--no-reserve", "--memory", "1=2GiB", "true")
+    assert "GPU 0 has no cap: --memory 1=2GiB leaves it out" in partly.stderr
+
+
+def test_a_job_that_outgrows_its_reservation_is_told_so(site):
+    twins = ["sh", "-c", 'cat | "$@" | "$@"', "sh", *tenant(1500)]
+    job = site.start(*twins, env={"GPU_SHARE_MEMORY_LIMIT": "2GiB"})
+    assert "the job uses 3,000 MiB but has reserved 2,048 MiB" in job.stderr.readline()
+
+
 def test_without_a_gpu_the_job_runs_on_the_cpu_and_says_so_unless_one_is_required(site):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     done = site.command("run", "--memory", "2GiB", *SEEN, env=hidden)
@@ -108,6 +120,7 @@ def test_a_childs_own_cap_outranks_a_general_one_by_index(site, place, own, cap)
         (["--memory", "5GiB", "--gpus", "2"], "--gpus 2 can never be met"),
         (["--memory", "2GiB", "--name", "H100"], "its name does not contain 'H100'"),
         (["--memory", "5=2GiB"], "names none of the GPUs"),
+        (["--memory", "5=2GiB", "--no-reserve"], "names none of the GPUs"),
     ],
 )
 def test_a_request_that_no_card_could_meet_fails_at_once(site, arguments, message):
