@@ -17,9 +17,10 @@ from gpu_share._log import log
 @card_filters
 @click.option("--all", "show_all", is_flag=True, help="Also list hidden and filtered cards, with the reason.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
-def command(only: Filter, show_all: bool, as_json: bool) -> None:
+@click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
+def command(only: Filter, show_all: bool, as_json: bool, env_file: str | None) -> None:
     """List the GPUs, numbered as a program started here would number them."""
-    rows = _rows(only)
+    rows = _rows(only, env_file)
     listed = [row for row, is_shown in rows if is_shown or show_all]
     if failure := _devices.failure():
         log.warning("NVIDIA cards cannot be listed: %s", failure)
@@ -36,12 +37,12 @@ def command(only: Filter, show_all: bool, as_json: bool) -> None:
         click.echo("With mixed models CUDA may number the cards otherwise; set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
 
 
-def _rows(only: Filter) -> list[tuple[dict[str, Any], bool]]:
+def _rows(only: Filter, env_file: str | None) -> list[tuple[dict[str, Any], bool]]:
     """Each card, and whether it is listed without --all: a broken card is, a hidden one is not."""
     selected, obstacles = _devices.selected(), _devices.obstacles()
     cards = list(dict.fromkeys([*selected, *_devices.everything()]))
     try:
-        entries, known = _ledger.Ledger(_settings.load().state_dir).entries(), True
+        entries, known = _ledger.Ledger(_settings.load(env_file=env_file).state_dir).entries(), True
     except _ledger.LedgerError as error:
         log.warning("reservations are unknown: %s", error)
         entries, known = [], False

@@ -20,9 +20,10 @@ _COMMAND_WIDTH = 60
 @click.command("status")
 @click.option("--watch", is_flag=True, help="Refresh every second until Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in bytes; with --watch, one object a line.")
-def command(watch: bool, as_json: bool) -> None:
+@click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
+def command(watch: bool, as_json: bool, env_file: str | None) -> None:
     """Show the reservations on this machine, and the jobs that wait for one."""
-    ledger = _ledger.Ledger(_settings.load().state_dir)
+    ledger = _ledger.Ledger(_settings.load(env_file=env_file).state_dir)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             _report(ledger, as_json=as_json, watch=watch)
@@ -39,7 +40,7 @@ def _report(ledger: _ledger.Ledger, *, as_json: bool, watch: bool) -> None:
         return
     if watch:
         Console().clear()
-    show(Group(_cards(cards), Text(), _jobs(jobs)))
+    show(Group(_cards(cards), Text(), _jobs(jobs, ledger.folder.path)))
 
 
 def _cards(cards: list[CardState]) -> Group:
@@ -51,10 +52,12 @@ def _cards(cards: list[CardState]) -> Group:
     return Group(table(headings, rows) if rows else Text("No GPU."))
 
 
-def _jobs(jobs: list[JobState]) -> Group:
+def _jobs(jobs: list[JobState], folder: str) -> Group:
     headings = ["State", "GPU", "Used MiB>", "Cap>", "User", "PID>", "For>", "Command"]
     rows = [row for job in jobs for row in _rows(job)]
-    return Group(table(headings, rows) if rows else Text("No job holds or waits for a reservation."))
+    return Group(
+        table(headings, rows) if rows else Text(f"No job holds or waits for a reservation in {folder}.")
+    )
 
 
 def _rows(job: JobState) -> list[list[str]]:
@@ -63,7 +66,7 @@ def _rows(job: JobState) -> list[list[str]]:
     who = [job.user, str(job.pid or "-"), _age(time.time() - job.since), shown]
     if job.state == "waiting":
         need = min((share.cap for share in job.cards), default=0)
-        return [[state, f"{job.gpus} of {len(job.cards)}", "-", megabytes(need), *who]]
+        return [[state, _wanted(job), "-", megabytes(need), *who]]
     return [
         [
             state,
@@ -74,6 +77,12 @@ def _rows(job: JobState) -> list[list[str]]:
         ]
         for share in job.cards
     ]
+
+
+def _wanted(job: JobState) -> str:
+    if len(job.cards) == 1:
+        return _short(job.cards[0].uuid)
+    return f"{'all' if job.gpus == len(job.cards) else f'any {job.gpus} of'} {len(job.cards)}"
 
 
 def _short(uuid: str) -> str:

@@ -27,8 +27,15 @@ def find_fault(program: str) -> tuple[int, str] | None:
         return None
     if os.sep in program and os.path.exists(program):
         return NOT_EXECUTABLE, f"{program!r} is not an executable file; chmod +x it, or name its interpreter"
-    shell = "; no shell is used, so give each word as an argument of its own" if " " in program else ""
-    return NOT_FOUND, f"{program!r}: command not found{shell}"
+    return NOT_FOUND, f"{program!r}: command not found{_likely_cause(program)}"
+
+
+def _likely_cause(program: str) -> str:
+    if os.path.isfile(program):
+        return f"; for the file in this folder write ./{program}, or name its interpreter"
+    if " " in program:
+        return "; no shell is used, so give each word as an argument of its own"
+    return "; no shell is used, so put `env` before a variable" if "=" in program else ""
 
 
 def replace_with(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:

@@ -29,7 +29,18 @@ def test_status_shows_who_holds_who_waits_and_use_against_cap(simulate):
     assert (holding["state"], waiting["state"], waiting["pid"]) == ("holding", "waiting", waiter.pid)
     lines = site.command("status").stdout.splitlines()
     assert lines[-2].split()[:4] == ["holding", site.gpu.uuid()[:12], "3,000", "4,096"]
+    assert lines[-1].split()[:4] == ["waiting", site.gpu.uuid()[:12], "-", "4,096"]
     assert r"echo '[bold]x\x1b[2J'" in lines[-1]
+
+
+def test_status_and_devices_find_the_ledger_that_an_env_file_names(simulate):
+    site = Site(simulate())
+    (site.gpu.folder / "site.env").write_text(f"GPU_SHARE_STATE_DIR={site.folder}\n")
+    empty = site.gpu.run([*GPU_SHARE, "status", "--env-file", "site.env"])
+    assert f"No job holds or waits for a reservation in {site.folder}." in empty.stdout
+    site.hold("1GiB")
+    listing = site.gpu.run([*GPU_SHARE, "devices", "--json", "--env-file", "site.env"])
+    assert json.loads(listing.stdout)["devices"][0]["reserved"] == 1024 * MIB
 
 
 def test_watch_goes_on_until_ctrl_c(simulate):

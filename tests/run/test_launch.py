@@ -174,3 +174,12 @@ def test_any_text_is_a_finite_duration_or_is_refused(text):
 
 def test_durations_take_units():
     assert [parse_duration(text) for text in ("90", "1.5s", "10m", "2H", "1d")] == [90, 1.5, 600, 7200, 86400]
+
+
+@pytest.mark.parametrize(
+    ("word", "cure"), [("train.py", "write ./train.py"), ("EPOCHS=3", "put `env` before")]
+)
+def test_a_shell_habit_that_finds_no_command_is_answered_with_its_cure(site, word, cure):
+    (site.gpu.folder / "train.py").touch()
+    done = run(site, word)
+    assert (done.returncode, cure in done.stderr) == (127, True), done.stderr
