@@ -137,8 +137,7 @@ def _check_files(options: _Options) -> None:
     if options.record:
         check_writable(options.record, "--record")
     if options.write_env:
-        check_writable(options.write_env, "--write-env")
-        caps.edited(caps.read(options.write_env), {})
+        caps.check(options.write_env)
     taken = {os.path.realpath(path) for path in (options.load, options.compare) if path}
     for path in filter(None, (options.record, options.write_env, *options.plots)):
         if os.path.realpath(path) in taken:
@@ -183,5 +182,5 @@ def _use_caps(options: _Options, record: Record, report: dict[str, Any], console
             return False
         summary.say(console, "Verified: the command finished under the recommended caps.")
     if options.write_env:
-        summary.say(console, *caps.write(record, options.write_env))
+        summary.say(console, *caps.write(record, options.write_env, os.environ))
     return True

@@ -11,13 +11,14 @@ from dotenv.parser import parse_stream
 from gpu_share import _process, _settings, _text
 from gpu_share._errors import SettingsError
 from gpu_share._profiling import advice, recording
-from gpu_share._profiling.output import replacing
+from gpu_share._profiling.output import check_writable, edit_in_place
 from gpu_share._profiling.record import Record
 from gpu_share._runtime import guarding
 from gpu_share._settings.env_file import LARGEST_FILE
 
 _LIMIT = _settings.variable("memory_limit")
 _GROWTH = _settings.variable("allow_growth")
+_OTHER_KINDS = (".py", ".json", ".yaml", ".yml", ".toml", ".xml")
 _VALUE = r"""[ \t]*(?:=[ \t]*(?:"[^"]*"|'[^']*'|[^#\r\n]*?))?(?=[ \t]*(?:#|\r|\n|$))"""
 
 
@@ -36,27 +37,42 @@ def variables(record: Record) -> dict[str, str]:
     return settings
 
 
-def write(record: Record, path: Path) -> list[str]:
+def check(path: Path) -> None:
+    """Refuse, before the run, a file that could not or should not be edited after it."""
+    check_writable(path, "--write-env", in_place=True)
+    if path.suffix.lower() in _OTHER_KINDS:
+        raise SettingsError(f"--write-env {path} is not a file of KEY=value lines; name one such as .env")
+    if path.exists():
+        _text.read_text(path, limit=LARGEST_FILE, what="the --write-env file")
+        edited(path.read_bytes(), {})
+
+
+def write(record: Record, path: Path, environ: Mapping[str, str]) -> list[str]:
     """Set the per-program caps in the file, and say what was done."""
     recommended = variables(record)
     # A plain setting would cap every other program that reads the file.
     settings = {key: value for key, value in recommended.items() if "__" in key}
+    before = _values(path)
     if settings:
-        data = edited(read(path), settings)
-        with replacing(path) as file:
-            file.write(data)
-    told = [f"Set {key}={value} in {path}" for key, value in settings.items()]
+        edit_in_place(path, lambda data: edited(data, settings))
+    told = [
+        f"Set {key}={value} in {path}"
+        + (f" (it was {old})" if (old := before.get(key) or value) != value else "")
+        for key, value in settings.items()
+    ]
+    exported = {name.upper() for name, value in environ.items() if value.strip()}
+    outranking = exported & {name for key in settings for name in (key, key.partition("__")[0])}
+    told += [
+        f"{name} is set in the environment, which outranks {path}; unset it" for name in sorted(outranking)
+    ]
     if cap := recommended.get(_LIMIT):
         told.append(f"Left out a program without a name, such as `python -c`: it needs {_LIMIT}={cap}")
     return told or [f"No program has a recommended cap, so {path} was left as it is."]
 
 
-def read(path: Path) -> bytes:
-    """A settings file's bytes, none if it does not exist yet. Refuses one that is unreadable or too large."""
-    if not path.exists():
-        return b""
-    _text.read_text(path, limit=LARGEST_FILE, what="the --write-env file")
-    return path.read_bytes()
+def _values(path: Path) -> dict[str, str | None]:
+    text = _text.read_text(path, limit=LARGEST_FILE, what="the --write-env file") if path.exists() else ""
+    return {each.key.upper(): each.value for each in parse_stream(io.StringIO(text)) if each.key}
 
 
 def edited(data: bytes, settings: Mapping[str, str]) -> bytes:

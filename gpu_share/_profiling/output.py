@@ -1,27 +1,30 @@
 """Writing the user's files so that a failure loses nothing, and showing their text so that it stays text."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from io import FileIO
 from pathlib import Path
 from typing import BinaryIO
 
 from gpu_share._errors import GpuShareError, SettingsError
 
 
-def check_writable(path: Path, flag: str) -> None:
+def check_writable(path: Path, flag: str, *, in_place: bool = False) -> None:
     """Refuse now what would otherwise fail after hours of recording."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise SettingsError(f"{flag} {path} is not a regular file; name a file")
     if not target.parent.is_dir():
         raise SettingsError(f"{flag} {path}: there is no folder {target.parent}; create it first")
-    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+    needed = [target.parent] if not target.exists() else [target] if in_place else [target, target.parent]
+    if not all(os.access(each, os.W_OK) for each in needed):
         raise SettingsError(f"{flag} {path} cannot be written by this user; name another file")
 
 
-@contextmanager
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, then take its place. A link is followed and the file's mode is kept."""
     target = Path(os.path.realpath(path))
@@ -36,6 +39,35 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise GpuShareError(f"cannot write {path}: {error.strerror}") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def edit_in_place(path: Path, edit: Callable[[bytes], bytes]) -> None:
+    """Change a small file. A replacement would lose its owner and links, and fail on a mounted file."""
+    try:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
+            if sys.platform != "win32":  # two profiles may end together
+                with contextlib.suppress(OSError):
+                    os.lockf(file.fileno(), os.F_LOCK, 0)
+            old = file.readall()
+            _overwrite(file, len(old), edit(old))
+    except OSError as error:
+        raise GpuShareError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _overwrite(file: FileIO, size: int, data: bytes) -> None:
+    """Grow the file first, so that a full disk is met before anything in it has changed."""
+    tail = data[size:]
+    try:
+        while tail:
+            tail = tail[file.write(tail) :]
+        os.fsync(file.fileno())
+    except OSError:
+        file.truncate(size)
+        raise
+    file.seek(0)
+    file.write(data)
+    file.truncate(len(data))
+    os.fsync(file.fileno())
 
 
 def printable(text: str, longest: int = 300) -> str:

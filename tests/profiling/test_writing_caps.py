@@ -2,6 +2,9 @@
 
 import codecs
 import json
+import resource
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -57,3 +60,35 @@ def test_a_program_without_a_name_does_not_cap_all_others(cli, altered, tmp_path
     nameless = altered(lambda data: [process.update(named=False) for process in data["processes"]])
     assert "without a name" in cli("--load", nameless, "--write-env", "caps.env").stdout
     assert not (tmp_path / "caps.env").exists()
+
+
+def test_the_file_stays_the_same_file_and_what_is_replaced_or_outranked_is_said(
+    cli, sample, tmp_path, monkeypatch
+):
+    (tmp_path / "caps.env").write_text("GPU_SHARE_MEMORY_LIMIT__SEGMENT=0=5GiB,1=3GiB\n")
+    (tmp_path / "other.env").hardlink_to(tmp_path / "caps.env")
+    monkeypatch.setenv("GPU_SHARE_MEMORY_LIMIT", "7GiB")
+    said = cli("--load", sample, "--write-env", "caps.env").stdout
+    assert (tmp_path / "other.env").read_text().startswith("GPU_SHARE_MEMORY_LIMIT__SEGMENT=3024MiB\n")
+    assert "(it was 0=5GiB,1=3GiB)" in said
+    assert "GPU_SHARE_MEMORY_LIMIT is set in the environment, which outranks caps.env" in said
+
+
+def test_a_file_that_cannot_grow_is_left_as_it_was(sample, tmp_path):
+    before = "GPU_SHARE_MEMORY_LIMIT__SEGMENT=9g\nTOKEN=private\n"
+    (tmp_path / "caps.env").write_text(before)
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "gpu_share", "profile", "--load", sample, "--write-env", "caps.env"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 5,) * 2),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "cannot write caps.env" in done.stderr) == (1, True), done.stderr
+    assert (tmp_path / "caps.env").read_text() == before
+
+
+def test_a_program_named_by_mistake_is_not_edited(cli, sample, tmp_path):
+    (tmp_path / "train.py").write_text("train()\n")
+    assert cli("--load", sample, "--write-env", "train.py").exit_code == 2
+    assert (tmp_path / "train.py").read_text() == "train()\n"
