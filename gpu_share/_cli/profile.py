@@ -12,7 +12,6 @@ from rich.console import Console
 
 from gpu_share._errors import SettingsError
 from gpu_share._profiling import caps, comparison, plot, record_file, recording, summary
-from gpu_share._profiling.output import check_writable
 from gpu_share._profiling.record import Record
 from gpu_share._sizes import Amount, parse_amount
 
@@ -47,7 +46,7 @@ class _Options:
 @click.command("profile", context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @click.option(
-    "-o", "--record", type=_FILE, help="Write the record here.  [default: gpu-share-profile-TIME.json]"
+    "-o", "--record", type=_FILE, help="Write the record here.  [default: gpu-share-profile-TIME-PID.json]"
 )
 @click.option(
     "--interval",
@@ -134,8 +133,6 @@ def _check_combination(options: _Options) -> None:
 def _check_files(options: _Options) -> None:
     for target in options.plots:
         plot.check(target)
-    if options.record:
-        check_writable(options.record, "--record")
     if options.write_env:
         caps.check(options.write_env)
     taken = {os.path.realpath(path) for path in (options.load, options.compare) if path}
@@ -156,7 +153,7 @@ def _obtain(options: _Options, context: click.Context) -> tuple[Record, Path]:
     if options.load:
         return record_file.load(options.load), options.load
     path = options.record or Path(f"gpu-share-profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")
-    check_writable(path, "--record")
+    record_file.check(path)
     try:
         return recording.record(options.plan, path, os.environ), path
     except recording.NotStartedError as error:

@@ -1,15 +1,17 @@
 """Records on disk: one JSON document, always replaced whole, so that a reader never meets half of one."""
 
+import contextlib
 import dataclasses
 import functools
 import json
+import re
 import types
 import typing
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gpu_share._errors import SettingsError
-from gpu_share._profiling.output import replacing
+from gpu_share._profiling.output import check_writable, replacing
 from gpu_share._profiling.record import Record
 from gpu_share._sizes import MIB
 from gpu_share._text import read_text
@@ -26,6 +28,15 @@ _hints = functools.cache(typing.get_type_hints)
 def document(record: Record) -> dict[str, Any]:
     """The record as plain data that shares nothing with it."""
     return {"format": FORMAT, "version": VERSION, **plain(record)}
+
+
+def check(path: Path) -> None:
+    """Refuse a place for a record where it could not be written, or would destroy anything but a record."""
+    check_writable(path, "--record")
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.read(MIB).replace(b"\0", b"")
+        if start and not re.search(rf'"format"\s*:\s*"{FORMAT}"'.encode(), start):
+            raise SettingsError(f"--record {path} exists and is not a profile record; name another file")
 
 
 def save(data: dict[str, Any], path: Path) -> None:

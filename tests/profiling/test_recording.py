@@ -119,13 +119,20 @@ def test_without_per_process_figures_the_cards_total_is_shown_and_never_zero(pro
     assert "whole card" in (p.folder / "plot.svg").read_text()
 
 
-def test_a_missing_command_exits_as_a_shell_would_and_spares_an_older_record(profiler):
+def test_a_missing_command_exits_as_a_shell_would_and_spares_an_older_record(profiler, sample):
     p = profiler()
-    (p.folder / "record.json").write_text("older")
+    (p.folder / "record.json").write_text(sample.read_text())
     done = p.run("--", "no-such-program", check=False)
     assert done.returncode == 127
     assert "no-such-program" in done.stderr
-    assert (p.folder / "record.json").read_text() == "older"
+    assert (p.folder / "record.json").read_text() == sample.read_text()
+
+
+def test_a_record_never_takes_the_place_of_another_kind_of_file(cli, tmp_path):
+    (tmp_path / "train.py").write_text("train()\n")
+    done = cli("-o", "train.py", "python", "train.py")
+    assert (done.exit_code, "is not a profile record" in done.stderr) == (2, True)
+    assert (tmp_path / "train.py").read_text() == "train()\n"
 
 
 def test_caps_that_fail_the_second_run_are_not_written(profiler):
