@@ -165,7 +165,8 @@ def _use_caps(options: _Options, record: Record, report: dict[str, Any], console
     """Verify the recommended caps and write them, as asked. False if that could not be done."""
     if not (options.verify or options.write_env):
         return True
-    if not record.complete:
+    # Ctrl-C is how a server ends well, so its caps may be written. But it never means "run again".
+    if not record.complete or (options.verify and record.interrupted_by):
         summary.say(console, "The run did not finish well, so no caps are verified or written.")
         return False
     if options.verify and not caps.variables(record):

@@ -106,6 +106,8 @@ def verify(record: Record, plan: recording.Plan, environ: Mapping[str, str]) -> 
     again = recording.record(replace(plan, tensors=False), None, guarding.child_environment(settings, capped))
     caps = {program.name: program.recommended_cap_mib for program in advice.programs(record)}
     failures = [f"the command ended with status {again.exit_status}"] if again.exit_status else []
+    if again.interrupted_by:
+        failures.append("the second run was interrupted")
     for program in advice.programs(again):
         cap, peak = caps.get(program.name), program.gpu_peak_mib
         if cap and peak and peak > cap:

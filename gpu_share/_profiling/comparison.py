@@ -46,7 +46,7 @@ def compare(before: Record, after: Record, tolerance: Amount) -> Comparison:
     doubts = [
         f"The {which} record is of a run that failed or was cut short."
         for which, record in (("earlier", before), ("later", after))
-        if not record.complete
+        if not record.complete or record.interrupted_by
     ]
     lost = {measure for _, measure in old} - {measure for _, measure in new}
     doubts += [f"The later record has no figure for {measure}." for measure in sorted(lost)]

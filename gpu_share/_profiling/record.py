@@ -57,6 +57,7 @@ class Record:
     duration_ms: int = 0
     finished: bool = False  # False if the profiler itself was killed
     exit_status: int | None = None
+    interrupted_by: int | None = None  # the signal that asked the command to stop
     gpus: list[Gpu] = field(default_factory=list)
     host: Series = field(default_factory=Series)  # the sum of the recorded processes
     processes: list[Process] = field(default_factory=list)

@@ -74,7 +74,7 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
             if ended:
                 break
             saver.tick()
-        result.finished, result.exit_status = True, job.status
+        result.finished, result.exit_status, result.interrupted_by = True, job.status, job.interrupted_by
         result.configured_caps_mib = _configured_caps(result, cards, environ)
         saver.finish()
     return result
@@ -133,6 +133,7 @@ class _Job:
 
     def __init__(self, plan: Plan) -> None:
         self.status: int | None = None
+        self.interrupted_by: int | None = None
         self._plan = plan
         self._child: subprocess.Popen[bytes] | None = None
         self._deadline = time.monotonic() + (plan.seconds or float("inf"))
@@ -186,6 +187,8 @@ class _Job:
 
     def _on_signal(self, number: int, frame: Any) -> None:
         repeated, self._signal = self._signal == number, number
+        if self._plan.command and number not in (signal.SIGUSR1, signal.SIGUSR2):
+            self.interrupted_by = number
         # The terminal has sent Ctrl-C to the whole group, and many programs read a second as "stop at once".
         # One from `kill` looks the same, so a repeat is always passed on.
         from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()

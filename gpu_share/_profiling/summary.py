@@ -74,6 +74,8 @@ def notes(record: Record, programs: list[advice.Program]) -> list[str]:
         found.append("The profiler was stopped before the command ended: the peaks are lower bounds.")
     elif record.exit_status:
         found.append(f"The command ended with status {record.exit_status}: the peaks are lower bounds.")
+    elif record.interrupted_by:
+        found.append("The command was interrupted: the peaks are those of the part that ran.")
     if not record.gpus:
         found.append("No GPU was found, so its memory was not recorded.")
     for gpu in record.gpus:

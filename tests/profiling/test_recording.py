@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from ledger.site import eventually
+
 HOLD = """
     import sys
     from rig import cuda
@@ -86,6 +88,18 @@ def test_the_record_survives_the_commands_end_and_no_cap_is_written_from_it(prof
     assert "lower bounds" in running.stderr.read()
     assert max(p.record()["gpus"][0]["job"]["mib"]) == 800
     assert not (p.folder / "caps.env").exists()
+
+
+def test_a_command_that_stops_gracefully_when_interrupted_is_not_run_again(profiler):
+    p = profiler()
+    graceful = "\n    import signal\n    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))" + HOLD
+    running = p.gpu.start(p.argv("--verify", "--", *p.program("job", graceful), "500"))
+    running.stdout.readline()
+    running.terminate()
+    eventually(lambda: p.record()["finished"])
+    output, summary = running.communicate()
+    assert (running.returncode, output, p.record()["exit_status"]) == (1, "", 0)
+    assert "The command was interrupted" in summary
 
 
 def test_the_record_survives_the_profilers_own_death(profiler, cli):
