@@ -66,6 +66,11 @@ class Ledger:
         with self.enqueue(request, pid=pid) as ticket:
             return ticket.wait(timeout)
 
+    def enclosing(self) -> Mapping[str, int]:
+        """Bytes by card in the innermost reservation around us that holds any; empty outside one."""
+        parent = _parent(self.entries(), self.outer) if self.outer else None
+        return parent.record.sizes if parent else {}
+
     def entries(self) -> list[Entry]:
         """The jobs that hold or wait, oldest first. Makes no folder."""
         if not os.path.lexists(self.folder.path):
@@ -136,7 +141,7 @@ class Ticket:
             self.cancel()  # on any look but the first, somebody has removed our file
             ticket = max((entry.record.ticket for entry in entries), default=0) + 1
             self._record = replace(self._record, ticket=ticket)
-        parent = self._parent(entries)
+        parent = _parent(entries, self._outer)
         job = replace(self._record, parent=parent.name if parent else None)
         rivals = [entry for entry in entries if _compete(entry.record, job)]
         ahead = [e for e in rivals if not e.record.held and e.record.ticket < job.ticket]
@@ -150,11 +155,6 @@ class Ticket:
         self._watch(ahead, [entry for entry in rivals if entry.record.held], at_front=bool(left))
         self.reason = _reason(spaces, len(ahead), nested=parent is not None)
         return None
-
-    def _parent(self, entries: Sequence[Entry]) -> Entry | None:
-        """The innermost reservation around us that holds any memory."""
-        holding = {e.name: e for e in entries if e.name in self._outer and any(e.record.sizes.values())}
-        return next((holding[name] for name in reversed(self._outer) if name in holding), None)
 
     def _measure(self, entries: Sequence[Entry]) -> dict[str, Space]:
         if sum(size <= (card.total or 0) for card, size in self._request.sizes.items()) < self._record.gpus:
@@ -243,6 +243,12 @@ def _account() -> tuple[int, str]:
         return os.geteuid(), str(os.geteuid())
     except ImportError:
         return 0, ""
+
+
+def _parent(entries: Sequence[Entry], outer: Sequence[str]) -> Entry | None:
+    """The innermost reservation around us that holds any memory."""
+    holding = {e.name: e for e in entries if e.name in outer and any(e.record.sizes.values())}
+    return next((holding[name] for name in reversed(outer) if name in holding), None)
 
 
 def _compete(other: Record, job: Record) -> bool:

@@ -26,6 +26,7 @@ def begin(config: pytest.Config) -> bool:
         if order:
             isolated_child.begin(config, order)
         elif asked and not has_share:
+            asked = whole_run.lowered(asked, books.settings, alone=not _distributes(config))
             if _distributes(config):
                 config.pluginmanager.register(Controller(asked, books.settings, _command()))
             else:

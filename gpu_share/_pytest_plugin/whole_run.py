@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from gpu_share import _ledger, _settings
+from gpu_share import _budget, _devices, _ledger, _settings
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._log import log
@@ -16,7 +16,7 @@ from gpu_share._pytest_plugin import NAME
 from gpu_share._runtime import cards
 from gpu_share._runtime.activation import runtime
 from gpu_share._settings import Given, Settings
-from gpu_share._sizes import Amount, parse_amount
+from gpu_share._sizes import Amount, mib, parse_amount
 
 _FLAG = "--gpu-memory"
 
@@ -71,6 +71,30 @@ def asked(config: pytest.Config) -> Asked | None:
         return Asked(parse_amount(text), source)
     except ValueError as error:
         raise SettingsError(f"{source} is {text[:80]!r}: {error}") from None
+
+
+def lowered(asked: Asked, operator: Settings, *, alone: bool) -> Asked:
+    """The run's cap within the limits around it, so that it neither reserves nor splits what it cannot use.
+
+    A cap for each process bounds the ini file's only where the run is `alone`, without workers.
+    """
+    cards = [(index, card.uuid, card.total) for index, card in enumerate(_devices.selected()) if card.total]
+    bounds = [
+        (amount.of(total), _settings.describe(operator, field))
+        for field, limit in _budget.limits(operator).items()
+        if field == "job_limit" or (alone and asked.source != _FLAG)
+        for index, uuid, total in cards
+        if (amount := limit.amount(index, uuid))
+    ]
+    around = _ledger.Ledger(operator.state_dir).enclosing()
+    bounds += [(size, "the enclosing reservation") for size in around.values()]
+    if not (bounds and cards):
+        return asked
+    size, why = min(bounds)
+    if size >= asked.amount.of(min(total for *_, total in cards)):
+        return asked
+    log.info("%s is lowered to %s by %s", asked, mib(size), why)
+    return replace(asked, amount=Amount(bytes=size))
 
 
 def take(asked: Asked, operator: Settings, command: str, *, reserve: bool) -> None:

@@ -1,5 +1,6 @@
 """`--gpu-memory`, alone and under xdist."""
 
+import sys
 import time
 from collections import Counter
 
@@ -26,7 +27,7 @@ def seen(project):
     ("ini", "arguments", "env", "cap"),
     [
         ("gpu_memory = 25%", [], {}, 2048),
-        ("gpu_memory = 3GiB", [], {"GPU_SHARE_MEMORY_LIMIT": "1GiB"}, 1024),
+        ("gpu_memory = 16GiB", [], {"GPU_SHARE_MEMORY_LIMIT": "1GiB"}, 1024),
         (
             "gpu_memory = 1GiB",
             ["--gpu-memory", "3GiB"],
@@ -58,6 +59,24 @@ def test_the_runs_subprocesses_share_its_cap_and_a_marker_cannot_raise_it(simula
     gpu = simulate()
     Project(tmp_path, gpu, test_it=code).run("--gpu-memory", "2GiB").assert_passed(1)
     assert 1700 < gpu.peak() <= 2048
+
+
+@pytest.mark.parametrize(
+    ("launcher", "env"),
+    [
+        (["run", "--memory", "2GiB"], {}),
+        (["run"], {"GPU_SHARE_MEMORY_LIMIT": "2GiB"}),
+        ([], {"GPU_SHARE_JOB_LIMIT": "2GiB"}),
+    ],
+    ids=["enclosing job", "enclosing reservation", "job limit"],
+)
+def test_workers_split_a_lower_limit_around_the_run(simulate, tmp_path, launcher, env):
+    gpu = simulate(cards=[8192, 4096])
+    project = Project(tmp_path, gpu, "gpu_memory = 6GiB", conftest=WITNESS, test_it="def test_it(): pass")
+    argv = [*([sys.executable, "-m", "gpu_share", *launcher] if launcher else []), *project.command("-n2")]
+    done = gpu.run(argv, env=project.variables(env), cwd=project.folder)
+    assert "is lowered to 2,048 MiB" in done.stderr
+    assert [share for _, share in seen(project).elements()] == [1024, 1024]
 
 
 def test_without_the_guard_a_test_that_escapes_the_runs_cap_fails(simulate, tmp_path):
