@@ -10,6 +10,7 @@ from typing import Any
 import click
 from rich.console import Console
 
+from gpu_share._cli._warnings import without_source_lines
 from gpu_share._errors import SettingsError
 from gpu_share._profiling import caps, comparison, plot, record_file, recording, summary
 from gpu_share._profiling.record import Record
@@ -78,6 +79,7 @@ def command(context: click.Context, /, **given: Any) -> None:
     Exits as COMMAND did. If that succeeded, exits with 1 when --verify or --fail-on-increase fails.
     """
     options = _Options(**given)
+    without_source_lines()
     _check_combination(options)
     _check_files(options)
     tolerance = _tolerance(options.tolerance)
@@ -155,7 +157,7 @@ def _obtain(options: _Options, context: click.Context) -> tuple[Record, Path]:
     path = options.record or Path(f"gpu-share-profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")
     record_file.check(path)
     try:
-        return recording.record(options.plan, path, os.environ), path
+        return recording.record(options.plan, path, caps.environment(options.plan.command, os.environ)), path
     except recording.NotStartedError as error:
         click.echo(f"gpu-share: {error}", err=True)
         context.exit(error.status)

@@ -6,12 +6,12 @@ import re
 import shlex
 import signal
 import sys
-import warnings
 
 import click
 
 from gpu_share import _budget, _devices, _launch, _ledger, _process, _settings
 from gpu_share._cli._card_filters import card_filters
+from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
 from gpu_share._errors import SettingsError
@@ -93,9 +93,7 @@ def _load(
             raise click.UsageError(f"{flag} is empty; write a size such as 4GiB")
     settings = _settings.load(program=_process.program_name(list(argv)), flags=flags, env_file=env_file)
     log.setLevel(settings.log_level.upper())
-    warnings.formatwarning = lambda message, *_, **__: (
-        f"{message}\n"
-    )  # our source line tells an operator nothing
+    without_source_lines()
     return settings
 
 

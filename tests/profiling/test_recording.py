@@ -149,6 +149,13 @@ def test_a_record_never_takes_the_place_of_another_kind_of_file(cli, tmp_path):
     assert (tmp_path / "train.py").read_text() == "train()\n"
 
 
+def test_a_configured_cap_holds_for_a_program_that_no_hook_reaches(profiler):
+    p = profiler()
+    fill = [sys.executable, "-S", "-c", "from rig import cuda; cuda.start(); cuda.fill(2)"]
+    p.run("--", *fill, env={"GPU_SHARE_MEMORY_LIMIT": "1GiB"})
+    assert p.gpu.peak() == 1024
+
+
 def test_caps_that_fail_the_second_run_are_not_written(profiler):
     p = profiler()
     code = """
