@@ -1,15 +1,14 @@
 """The list of jobs: one shell command to a line, which may begin with `--memory SIZE`."""
 
-import contextlib
 import hashlib
 import re
-import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpu_share import _process, _text
+from gpu_share._batch import shell
 from gpu_share._errors import SettingsError
 from gpu_share._sizes import MIB, parse_limit, spell
 
@@ -19,11 +18,8 @@ MOST_JOBS = 1_000_000
 LONGEST_COMMAND = 120_000
 
 _MEMORY = re.compile(r"""--memory(?:\s*=\s*|\s+|$)("[^"]*"|'[^']*'|\S*(?:\s+(?i:[kmgt]i?b|%)(?!\S))?)\s*""")
-_ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.*)", re.DOTALL)
-_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 # Editors and joined files leave these unseen: a byte order mark, a zero-width space, DOS's end of file.
 _EDGES = "\ufeff\u200b\x1a \t\f\v\u00a0"
-_WORDS_READ = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +57,7 @@ def parse(text: str, source: str) -> list[Job]:
         try:
             memory, command = _split_memory(line)
             _check(command)
-            program, variables = _beginning(command)
+            program, variables = shell.examine(command)
         except ValueError as error:
             raise SettingsError(f"{source}, line {number}: {error}") from None
         digest = hashlib.sha256(command.encode()).hexdigest()[:16]
@@ -111,32 +107,3 @@ def _check(command: str) -> None:
         )
     if len(command.encode()) > LONGEST_COMMAND:
         raise ValueError(f"the command is longer than {LONGEST_COMMAND:,} bytes; move it into a script")
-
-
-def _beginning(command: str) -> tuple[str, tuple[tuple[str, str], ...]]:
-    """The program that a command starts first, and our variables that precede it."""
-    words, variables = _words(command[:_WORDS_READ]), []
-    while words and ((assignment := _ASSIGNMENT.fullmatch(words[0])) or words[0] in ("env", "exec")):
-        del words[0]
-        name, value = assignment.groups() if assignment else ("", "")
-        if name in _VISIBILITY and value not in ("", "-1"):
-            raise ValueError(
-                f"{name}={value[:40]} would take the job off the GPU chosen for it; "
-                "remove it, and set it for the whole batch if some GPUs must stay unused"
-            )
-        if name.startswith(_process.PREFIX):
-            if any(sign in value for sign in "$`"):
-                raise ValueError(f"{name} must be known before the job is placed; write out its value")
-            variables.append((name, value))
-    return _process.program_name(words), tuple(variables)
-
-
-def _words(text: str) -> list[str]:
-    """As far as they can be told without running a shell."""
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    words = []
-    with contextlib.suppress(ValueError):
-        for word in lexer:
-            words.append(word)
-    return words

@@ -46,6 +46,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, data):
         ("--memory 0=2G,1=4G ocr a", "0=2G,1=4G", "ocr a"),
         ("ocr --memory 4G", None, "ocr --memory 4G"),
         ("GPU_SHARE_JOB_LIMIT=3G ocr a", "3G", "GPU_SHARE_JOB_LIMIT=3G ocr a"),
+        ("cd a && GPU_SHARE_JOB_LIMIT='3G' ocr", "3G", "cd a && GPU_SHARE_JOB_LIMIT='3G' ocr"),
         ("--memory 1G \\\nocr \\\n  a", "1G", "ocr   a"),
         ("echo \\\\", None, "echo \\\\"),
     ],
@@ -61,6 +62,10 @@ def test_a_line_may_give_its_own_memory(line, memory, command):
         ("/opt/ocrd-kraken -i a|wc", "ocrd-kraken"),
         ("A='b c' env B=1 python -u -m seg", "seg"),
         ("ocr 'open", "ocr"),
+        ("(cd 'volume 1' && export A=1; time ocr a 2>&1) & wait", "ocr"),
+        ("ocr '&>' CUDA_VISIBLE_DEVICES=1 \\& # and so on &", "ocr"),
+        ('CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" ocr', "ocr"),
+        ("for f in *; do ocr $f; done", "for"),
     ],
 )
 def test_the_program_is_found_for_its_overrides(line, program):
@@ -79,6 +84,13 @@ def test_the_program_is_found_for_its_overrides(line, program):
         ("ocr \0", "NUL"),
         pytest.param("x" * 200_000, "move it into a script", id="long"),
         ("CUDA_VISIBLE_DEVICES=1 ocr", "off the GPU chosen"),
+        ("cd a && CUDA_VISIBLE_DEVICES=1 ocr", "off the GPU chosen"),
+        ("export CUDA_VISIBLE_DEVICES=1; ocr", "off the GPU chosen"),
+        ("ocr a > a.log 2>&1 & # from a script", "the final &"),
+        ("ocr a &> a.log", "write > FILE 2>&1"),
+        ("export GPU_SHARE_MEMORY_LIMIT=2G", "no job by itself"),
+        ("cd scratch", "no job by itself"),
+        ("done", "no job by itself"),
         ("GPU_SHARE_MEMORY_LIMIT=$SIZE ocr", "write out its value"),
     ],
 )
