@@ -20,7 +20,7 @@ _LONGEST_SHOWN = 100
 @contextlib.contextmanager
 def progress(batch: Scheduler) -> Iterator[Callable[[Sequence[Result]], None]]:
     """A bar on a terminal, else a line now and then. Failures are told at once."""
-    with (_bar if sys.stderr.isatty() else _lines)(batch) as update:
+    with (_bar if sys.stderr and sys.stderr.isatty() else _lines)(batch) as update:
 
         def show(ended: Sequence[Result]) -> None:
             for result in ended:

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from signal import SIGKILL
 
 from gpu_share import _devices, _launch, _ledger
-from gpu_share._batch import sentinel
+from gpu_share._batch import host_limited, sentinel
 from gpu_share._batch.engine import Attempt, Dealer, Ending
 from gpu_share._batch.plans import Ceiling, Plan
 from gpu_share._errors import GpuShareError, SettingsError
@@ -21,8 +22,6 @@ from gpu_share._settings import Settings
 
 _REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
 _SHELL = ("/bin/sh", "-c")
-# A limit on RAM is set from inside the job's first process.
-_WITH_HOST_LIMIT = (sys.executable, "-m", "gpu_share", "run", "--no-reserve", "--")
 _PUBLISH_SECONDS = 1
 _PATIENCE_SECONDS = 2
 
@@ -152,7 +151,8 @@ class LocalEngine:
         settings = attempt.plan.settings
         environment = _launch.job_environment(settings, reservation, self._environ)
         environment[_REFUSAL_FILE] = str(_refusals(attempt))
-        shell = (*_WITH_HOST_LIMIT, *_SHELL) if settings.host_memory_limit else _SHELL
+        ram = settings.host_memory_limit
+        shell = (*host_limited.prefix(ram), *_SHELL) if ram else _SHELL
         argv = [*map(os.fsencode, shell), _encoded(attempt.job.command)]
         try:
             self._sentinel = self._sentinel or sentinel.Sentinel(self._environ, self._hold)
@@ -178,6 +178,8 @@ class LocalEngine:
 
     def _await(self, attempt: Attempt, running: _Running) -> None:
         status = running.process.wait()
+        if status == -SIGKILL and attempt.plan.settings.host_memory_limit:
+            status = 128 + SIGKILL  # as the watcher's message says
         self._exits.put((attempt, Ending(status, time.monotonic() - running.since)))
 
     def _settle(self, attempt: Attempt, ending: Ending) -> Ending:

@@ -1,9 +1,11 @@
 """`gpu-share batch`: run a list of commands, each on a GPU that has room for it."""
 
+import io
 import json
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -55,10 +57,11 @@ def command(
     Without FILE, or with -, they are read from stdin. A line that begins with --memory SIZE has that much.
     The exit status is 0 only if every job succeeded.
     """
-    _check_usage(file, {"--memory": memory, "--logs": logs, "--ray": ray}, policy)
+    _check_usage(file, {"--memory": memory, "--logs": logs, "--ray": ray, "--env-file": env_file}, policy)
     planner = Planner(memory, env_file)
     log.setLevel(planner.settings.log_level.upper())
     log.addFilter(_once())
+    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"  # without our source line
     jobs = joblist.read(file)
     if not jobs:
         log.warning("the list has no commands")
@@ -114,8 +117,13 @@ def _once() -> Callable[[logging.LogRecord], bool]:
 
 
 def _conclude(batch: scheduler.Scheduler, folder: Path, *, as_json: bool) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a folder's name need not be in the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         click.echo(json.dumps(display.as_json(batch, folder)) if as_json else display.summary(batch, folder))
+    except OSError as error:
+        log.error("cannot print the summary: %s; the logs and the state are in %s", error.strerror, folder)
+        _launch.exit_like(-batch.signals[0] if batch.signals else 1)  # Python would try to flush it again
     finally:
         if batch.signals:
             _launch.exit_like(-batch.signals[0])

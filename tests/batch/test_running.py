@@ -179,6 +179,22 @@ def test_a_limit_on_host_memory_binds_each_job_and_not_the_batch(desk):
     assert [job["status"] for job in jobs] == [137, 0]
 
 
+def test_a_line_or_its_program_may_have_its_own_limit_on_host_memory(desk):
+    at = desk()
+    hog = shlex.join([sys.executable, "-S", "-c", "import time; held = b'x' * (99 << 20); time.sleep(60)"])
+    for name in ("small", "large"):
+        (at.folder / name).write_text(f"exec {hog}" if name == "small" else 'echo "$_GPU_SHARE_HOST_JOB"')
+        (at.folder / name).chmod(0o755)
+    (at.folder / ".env").write_text(
+        "GPU_SHARE_HOST_MEMORY_LIMIT=1GiB\n"
+        "GPU_SHARE_HOST_MEMORY_LIMIT__SMALL=64MiB\nGPU_SHARE_HOST_MEMORY_LIMIT__LARGE=2GiB\n"
+    )
+    jobs = at.jobs([f"GPU_SHARE_HOST_MEMORY_LIMIT=64MiB {hog}", "./small", "./large"], "-j", "3")
+    assert [job["status"] for job in jobs] == [137, 137, 0]
+    assert "host memory limit of 64 MiB" in Path(jobs[0]["log"]).read_text()
+    assert f",{2 << 30}," in Path(jobs[2]["log"]).read_text()
+
+
 def test_a_ledger_that_cannot_be_used_ends_the_batch_with_its_message(desk):
     at = desk()
     (at.folder / "ledger").symlink_to(at.folder)
@@ -199,3 +215,26 @@ def test_a_terminal_gets_a_progress_bar(desk):
     assert batch.wait(120) == 1
     assert b"3/3" in shown
     assert b"1 failed" in shown
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "said"),
+    [
+        ("2>&-", 0, "1 succeeded"),
+        ("> /dev/full", 1, "cannot print the summary"),
+        ("--logs \"$(printf 'caf\\351')\"", 0, "caf\\udce9"),
+    ],
+)
+def test_trouble_with_the_output_gives_no_traceback(desk, ending, status, said):
+    at = desk()
+    shell = ["/bin/sh", "-c", f"{shlex.join(at.argv(['true']))} {ending}"]
+    done = at.gpu.run(shell, env={**at.variables, "PYTHONIOENCODING": "utf-8"}, check=False)
+    assert done.returncode == status
+    assert said in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_cap_that_is_not_enforced_is_told_once_in_one_line(desk):
+    done = desk().run(["true", "true"], "--memory", "1GiB", env={"GPU_SHARE_GUARD": "off"})
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("gpu-share: --memory 1GiB is not enforced")
