@@ -84,6 +84,8 @@ class Journal:
     def _begin(self) -> set[str]:
         path = self.folder / STATE
         earlier = path.is_file() and path.stat().st_size > 0
+        if earlier:
+            _refuse_if_foreign(path)
         succeeded = read_state(path) if earlier and self._resume else set()
         if earlier and not self._resume:
             path.replace(self.folder / PREVIOUS)  # a forgotten --resume must not cost the record
@@ -125,6 +127,13 @@ def _entry(line: bytes) -> dict[str, object]:
     except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
+
+
+def _refuse_if_foreign(path: Path) -> None:
+    """Another program's file of that name must not be set aside, and overwritten by the batch after."""
+    with path.open("rb") as file:
+        if _entry(file.readline(_LONGEST_LINE)).get("format") != _FORMAT:
+            raise SettingsError(f"{path} is not the state of a batch; move it, or give other --logs")
 
 
 def _check_header(header: dict[str, object], path: Path) -> None:

@@ -50,6 +50,13 @@ def test_a_newer_or_foreign_state_is_refused_and_left_alone(tmp_path, header, fa
     assert json.loads((tmp_path / journal.STATE).read_text()) == header
 
 
+def test_another_programs_state_file_is_left_alone_without_resume_too(tmp_path):
+    (tmp_path / journal.STATE).write_text('{"epoch": 7}\n')
+    with pytest.raises(SettingsError, match="not the state of a batch"):
+        Journal(tmp_path, resume=False)
+    assert (tmp_path / journal.STATE).read_text() == '{"epoch": 7}\n'
+
+
 def test_a_torn_last_line_costs_only_its_own_job(tmp_path):
     (tmp_path / journal.STATE).write_bytes(SAMPLE.read_bytes()[:-20])
     with Journal(tmp_path, resume=True) as state:
