@@ -8,7 +8,8 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from gpu_share._batch.engine import Attempt, Dealer, Ending
 from gpu_share._batch.joblist import Job
 from gpu_share._batch.local import LocalEngine
 from gpu_share._batch.plans import Ceiling, Plan
-from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._errors import GpuShareError, NotEnforcedWarning, SettingsError
+from gpu_share._log import log
 from gpu_share._settings import Given
 from gpu_share._sizes import MIB, spell
 
@@ -28,6 +30,7 @@ LARGEST_LOG = 64 * MIB
 
 _OF_THE_NODE = ("state_dir", "reserve")
 _CONNECT_SECONDS = 10
+_ROLL_CALL_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Order:
     folder: str
     #: The card dealt to a job that reserves nothing.
     card: str | None
+    #: The per-program overrides in the batch's environment, for the programs that the job starts.
+    overrides: dict[str, str]
 
 
 class ClusterEngine:
@@ -53,6 +58,9 @@ class ClusterEngine:
         self._task = self._ray.remote(num_cpus=1, max_retries=0)(run_on_node)
         self._dealer = Dealer()
         self._running: dict[Any, Attempt] = {}
+        #: The nodes that could take each task when it was submitted.
+        self._hosts: dict[Any, set[str]] = {}
+        self._counted = time.monotonic()
 
     def check(self, plan: Plan) -> None:
         self._options(plan)
@@ -71,14 +79,18 @@ class ClusterEngine:
             self._nodes = ray_nodes.nodes()  # a card of a node that has died would never come free
             card = self._dealer.deal(attempt, (uuid for node in self._nodes for uuid in node.cards))
             options = {"resources": {ray_nodes.CARD + card: 1}}
-        order = Order(attempt.job, _flags(attempt.plan), os.getcwd(), card)
-        self._running[self._task.options(name=f"line {attempt.job.line}", **options).remote(order)] = attempt
+        order = Order(attempt.job, _flags(attempt.plan), os.getcwd(), card, _overrides(os.environ))
+        task = self._task.options(name=f"line {attempt.job.line}", **options).remote(order)
+        self._running[task] = attempt
+        size = options["resources"].get(ray_nodes.MEMORY, 0) * MIB
+        able = (node for node in self._nodes if max(node.cards.values()) >= size)
+        self._hosts[task] = {node.id for node in able if card is None or card in node.cards}
         return True
 
     def collect(self, timeout: float) -> list[tuple[Attempt, Ending]]:
         self._ray.wait(list(self._running), timeout=timeout)
         ready, _ = self._ray.wait(list(self._running), num_returns=len(self._running) or 1, timeout=0)
-        return [(self._running[task], self._settle(task)) for task in ready]
+        return [(self._running[task], self._settle(task)) for task in ready] or self._stranded()
 
     def stop(self, signal: int, impatient: Callable[[], bool]) -> None:
         waiting = list(self._running)
@@ -88,6 +100,30 @@ class ClusterEngine:
         while waiting and time.monotonic() < deadline and not impatient():
             _, waiting = self._ray.wait(waiting, num_returns=len(waiting), timeout=0.1)
         self._ray.shutdown()  # which ends the workers that remain, and their sentinels the jobs
+
+    def _stranded(self) -> list[tuple[Attempt, Ending]]:
+        """Give up the jobs whose nodes have all died. Ray would keep them queued forever."""
+        if time.monotonic() - self._counted < _ROLL_CALL_SECONDS:
+            return []
+        self._counted = time.monotonic()
+        try:
+            self._nodes = ray_nodes.nodes()
+            alive = {node.id for node in self._nodes}
+        except SettingsError:
+            alive = set()
+        ended, problem = [], "every Ray node that could run it has died"
+        for task in [task for task, hosts in self._hosts.items() if not hosts & alive]:
+            self._ray.cancel(task)
+            attempt = self._forget(task)
+            attempt.note(problem)
+            ended.append((attempt, Ending(None, problem=problem)))
+        return ended
+
+    def _forget(self, task: Any) -> Attempt:
+        del self._hosts[task]
+        attempt = self._running.pop(task)
+        self._dealer.take_back(attempt)
+        return attempt
 
     def _options(self, plan: Plan) -> dict[str, Any]:
         limits = _budget.limits(plan.settings)
@@ -103,10 +139,11 @@ class ClusterEngine:
         return ray_nodes.options(*min(sizes.items()), self._nodes) if sizes else {}
 
     def _settle(self, task: Any) -> Ending:
-        attempt = self._running.pop(task)
-        self._dealer.take_back(attempt)
+        attempt = self._forget(task)
         try:
-            ending, output = self._ray.get(task)
+            ending, output, complaints = self._ray.get(task)
+            for complaint in complaints:
+                log.warning("%s", complaint)
             with attempt.log.open("ab") as file:
                 file.write(output)
         except (self._ray.exceptions.RayError, OSError) as error:
@@ -118,13 +155,22 @@ class ClusterEngine:
         return ending
 
 
-def run_on_node(order: Order) -> tuple[Ending, bytes]:
-    """The Ray task. The job is a process of its own, so this worker stays clean and may be reused."""
+def run_on_node(order: Order) -> tuple[Ending, bytes, list[str]]:
+    """The Ray task. It returns our warnings too, as nobody reads a worker's stderr."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", NotEnforcedWarning)
+        ending, output = _run(order)
+    told = (str(each.message) for each in caught if each.category is NotEnforcedWarning)
+    return ending, output, [f"on {socket.gethostname()}, {text.removeprefix('gpu-share: ')}" for text in told]
+
+
+def _run(order: Order) -> tuple[Ending, bytes]:
+    """The job is a process of its own, so this worker stays clean and may be reused."""
     if not os.path.isdir(order.folder):
         raise GpuShareError(
             f"{socket.gethostname()} has no folder {order.folder}; start in one that all nodes have"
         )
-    environ = {**os.environ, **ray_nodes.own_cards(order.card)}
+    environ = {**os.environ, **order.overrides, **ray_nodes.own_cards(order.card)}
     settings = _settings.load(program=order.job.program, flags=order.flags, environ=environ)
     engine = LocalEngine(settings, environ=environ, folder=order.folder)
     with tempfile.TemporaryDirectory(prefix="gpu-share-job-") as scratch:
@@ -141,9 +187,9 @@ def run_on_node(order: Order) -> tuple[Ending, bytes]:
         return ended[0][1], _tail(attempt.log)
 
 
-def _tail(log: Path) -> bytes:
-    with log.open("rb") as file:
-        cut = max(0, log.stat().st_size - LARGEST_LOG)
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        cut = max(0, path.stat().st_size - LARGEST_LOG)
         file.seek(cut)
         notice = f"gpu-share: only the last {spell(LARGEST_LOG)} of this log follow\n" if cut else ""
         return notice.encode() + file.read(LARGEST_LOG)
@@ -154,6 +200,12 @@ def _flags(plan: Plan) -> dict[str, Given]:
     fields = (name.removeprefix(_process.PREFIX).lower() for name in _settings.as_variables(plan.settings))
     given = {field: _settings.given(plan.settings, field) for field in fields if field not in _OF_THE_NODE}
     return {field: value for field, value in given.items() if value}
+
+
+def _overrides(environ: Mapping[str, str]) -> dict[str, str]:
+    ours = (name for name in environ if name.upper().startswith(_process.PREFIX) and "__" in name)
+    local = tuple(map(_settings.variable, (*_OF_THE_NODE, "env_file")))
+    return {name: environ[name] for name in ours if not name.upper().startswith(local)}
 
 
 def _connect(address: str) -> Any:

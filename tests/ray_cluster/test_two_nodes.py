@@ -171,6 +171,13 @@ def test_a_batch_without_memory_is_dealt_over_every_card_of_the_cluster(cluster,
     assert sorted((tmp_path / "seen").read_text().splitlines()) == sorted(cards)
 
 
+def test_a_batch_passes_on_its_overrides_and_tells_of_a_cap_that_a_node_does_not_enforce(cluster, tmp_path):
+    env = {**cluster.variables, "GPU_SHARE_GUARD": "off", "GPU_SHARE_MEMORY_LIMIT__OCR": "1GiB"}
+    jobs = '--memory 2GiB test "$GPU_SHARE_MEMORY_LIMIT__OCR" = 1GiB\n'
+    done = cluster.small.run(cluster.batch(), input=jobs, env=env, cwd=tmp_path)
+    assert "--memory 2GiB is not enforced" in done.stderr
+
+
 @pytest.mark.parametrize(("memory", "fault"), [("25%", "write one size"), ("9GiB", "write 8GiB or less")])
 def test_a_batch_that_the_cluster_cannot_run_is_refused_at_once(cluster, tmp_path, memory, fault):
     jobs = f"touch ran\n--memory {memory} true\n"
@@ -204,3 +211,14 @@ def test_the_cluster_listens_on_loopback_only(cluster):
         if connection.status == psutil.CONN_LISTEN
     }
     assert listening == {"127.0.0.1"}
+
+
+def test_a_batch_does_not_wait_for_a_node_that_has_died(cluster, tmp_path):
+    """Last, since it ends a node. The second job is in Ray's queue by then."""
+    (tmp_path / "jobs").write_text("--memory 6GiB echo $PPID > p; mv p pid; sleep 600\n" * 2)
+    batch = cluster.small.start(cluster.batch("jobs"), env=cluster.variables, cwd=tmp_path)
+    worker = psutil.Process(int(await_file(tmp_path / "pid")))
+    next(process for process in worker.parents() if process.name() == "raylet").terminate()
+    output, _ = batch.communicate(timeout=120)
+    assert batch.returncode == 1
+    assert json.loads(output)["failed"] == 2
