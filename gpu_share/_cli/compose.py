@@ -11,6 +11,7 @@ from gpu_share import _devices, _settings
 from gpu_share._compose import container, fit, override, project
 from gpu_share._errors import SettingsError
 from gpu_share._sizes import parse_size
+from gpu_share._text import read_text
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _VENDORS = {"nvidia": _devices.NVIDIA, "amd": _devices.AMD}
@@ -42,6 +43,9 @@ def command(
     files = list(given) or project.find(Path())
     common = _settings.load(program="", env_file=env_file or _settings_beside(files))
     values = project.variables(common.env_file, os.environ)
+    if not given and (listed := project.listed(values)):
+        files = [file for file in listed if not (output and _is_our_own(file, output))]
+    files, missing = project.with_included(files, values)
     environ = {**os.environ, **_settings.for_children(common)}  # the file is read once, for it may be a pipe
     services = {
         service: _settings.load(program=service.name, environ=environ)
@@ -50,7 +54,12 @@ def command(
     if card is not None:
         fit.check(services, _card_size(card))
     text = override.render(services, _VENDORS[vendor] if vendor else container.local_vendor())
-    for concern in override.concerns(services, common):
+    concerns = [
+        *override.concerns(services, common),
+        *(f"the services of {name!r} get no cap: it is included, but is no local file" for name in missing),
+        output and project.why_unread(output, values),
+    ]
+    for concern in filter(None, concerns):
         click.echo(f"gpu-share: warning: {concern}", err=True)
     if output is None or str(output) == "-":
         click.echo(text.encode(), nl=False)
@@ -64,6 +73,13 @@ def _settings_beside(files: list[Path]) -> Path | None:
     if files and not os.environ.get(_settings.variable("env_file")) and (files[0].parent / ".env").is_file():
         return files[0].parent / ".env"
     return None
+
+
+def _is_our_own(file: Path, output: Path) -> bool:
+    """COMPOSE_FILE must list the override too. A hand-written file stays an input, and so is never replaced."""
+    if os.path.realpath(file) != os.path.realpath(output):
+        return False
+    return not file.exists() or override.is_ours(read_text(file, limit=project.LARGEST_FILE, what="--output"))
 
 
 def _card_size(text: str) -> int:

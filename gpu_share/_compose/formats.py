@@ -4,10 +4,11 @@ import re
 import shlex
 from typing import Literal
 
-from gpu_share import _devices, _settings
+from gpu_share import _budget, _devices, _settings
 from gpu_share._compose import container
 from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
 from gpu_share._errors import SettingsError
+from gpu_share._log import log
 from gpu_share._settings import Settings
 
 Format = Literal["env", "docker", "apptainer"]
@@ -15,6 +16,8 @@ Format = Literal["env", "docker", "apptainer"]
 
 def render(settings: Settings, format: Format) -> str:
     """The settings in one of the formats, without a last newline. Flags are quoted for a POSIX shell."""
+    if not _budget.limits(settings):
+        log.warning("the container gets no GPU cap; set %s", _settings.variable("memory_limit"))
     if format == "env":
         return _env_file(settings)
     flags = _docker if format == "docker" else _apptainer

@@ -22,6 +22,11 @@ def render(services: Mapping[Service, Settings], vendor: str) -> str:
     return _HEADER + yaml_text.dump(document)
 
 
+def is_ours(text: str) -> bool:
+    """Whether `render` wrote this text."""
+    return text.startswith(_HEADER)
+
+
 def concerns(services: Mapping[Service, Settings], common: Settings) -> Iterator[str]:
     """What would leave a container with less of a limit than its operator may think."""
     for service, settings in services.items():

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import io
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,13 @@ from gpu_share._text import read_text
 
 LARGEST_FILE = MIB
 _USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+# Compose reads the first of these that exists.
+_OVERRIDES = (
+    "compose.override.yml",
+    "compose.override.yaml",
+    "docker-compose.override.yml",
+    "docker-compose.override.yaml",
+)
 _SERVICE_NAME = re.compile(r"[A-Za-z0-9._-]{1,255}")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?(?:-([^}]*)|\?[^}]*))?\})")
 _LONGEST_EXTENDS = 20
@@ -40,11 +48,63 @@ def find(folder: Path) -> list[Path]:
     return [folder / name for name in _USUAL_NAMES if (folder / name).is_file()][:1]
 
 
+def listed(values: Mapping[str, str]) -> list[Path]:
+    """The files in COMPOSE_FILE, which Compose takes instead."""
+    names = values.get("COMPOSE_FILE", "").split(values.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
+    return [Path(name) for name in names if name]
+
+
+def why_unread(output: Path, values: Mapping[str, str]) -> str | None:
+    """Why `docker compose up` would not read an override that has one of the usual names, or another by it."""
+    if output.name not in _OVERRIDES:
+        return None
+    if files := listed(values):
+        if os.path.realpath(output) in map(os.path.realpath, files):
+            return None
+        return f"Compose will not read {output}, so no cap will hold, until you add it to COMPOSE_FILE"
+    names = [name for name in _OVERRIDES if name == output.name or (output.parent / name).is_file()]
+    if len(names) == 1:
+        return None
+    return (
+        f"Compose reads only one override by itself, {names[0]}, and not {' or '.join(names[1:])}; "
+        "name all the files with -f or in COMPOSE_FILE"
+    )
+
+
 def variables(env_file: Path | None, environ: Mapping[str, str]) -> dict[str, str]:
     """What Compose puts in place of `${NAME}`. Used to count replicas and GPUs, and never written."""
     text = read_text(env_file, limit=MIB, what="the settings file") if env_file else ""
     bindings = parse_stream(io.StringIO(text))
     return {each.key: each.value for each in bindings if each.key and each.value} | dict(environ)
+
+
+def with_included(files: Sequence[Path], values: Mapping[str, str]) -> tuple[list[Path], list[str]]:
+    """The files, each after those that it includes; and what is included that is no local file."""
+    found, missing, seen = [], [], set()
+
+    def visit(file: Path, depth: int) -> None:
+        if os.path.realpath(file) in seen or depth > _LONGEST_EXTENDS:
+            return
+        seen.add(os.path.realpath(file))
+        for name in _includes(file, values):
+            if os.path.isfile(file.parent / name):
+                visit(file.parent / name, depth + 1)
+            else:
+                missing.append(f"a URL in {file}" if "@" in name else name)
+        found.append(file)
+
+    for file in files:
+        visit(file, 0)
+    return found, missing
+
+
+def _includes(file: Path, values: Mapping[str, str]) -> Iterator[str]:
+    if not file.is_file():  # a pipe can be read only once
+        return
+    for document in _documents(file):
+        for entry in _items(_at(document, "include")):
+            path = _at(entry, "path") or entry
+            yield from filter(None, (_text(each, values) for each in _items(path) or [path]))
 
 
 def services(files: Sequence[Path], names: Sequence[str], values: Mapping[str, str]) -> list[Service]:
@@ -65,10 +125,13 @@ def services(files: Sequence[Path], names: Sequence[str], values: Mapping[str, s
     return [found.get(name, Service(name)) for name in dict.fromkeys(names or found)]
 
 
+def _documents(file: Path) -> list[object]:
+    return yaml_text.load(read_text(file, limit=LARGEST_FILE, what="the Compose file"), str(file))
+
+
 def _read(file: Path) -> _Services:
     found: _Services = {}
-    text = read_text(file, limit=LARGEST_FILE, what="the Compose file")
-    for document in filter(None, yaml_text.load(text, str(file))):
+    for document in filter(None, _documents(file)):
         section = (document.get("services") or {}) if isinstance(document, dict) else None
         if not isinstance(section, dict) or not all(isinstance(b or {}, dict) for b in section.values()):
             raise SettingsError(f"{file} is not a Compose file; it needs `services:` with a mapping for each")

@@ -156,3 +156,41 @@ def test_the_example_is_a_valid_project_that_fits_its_card(project):
     caps = {name: service["environment"]["GPU_SHARE_MEMORY_LIMIT"] for name, service in services.items()}
     assert caps == {"books": "2GiB", "letters": "2GiB", "newspapers": "6GiB"}
     assert "add up to 10,240 MiB" in project.refusal("--card", "8GiB")
+
+
+def test_included_services_are_capped_and_counted(project):
+    project.write("include: [{path: [parts/ocr.yaml]}]\nservices: {layout: {image: ocr}}", CAP)
+    (project.folder / "parts").mkdir()
+    (project.folder / "parts/ocr.yaml").write_text("include: [lines.yaml]")
+    (project.folder / "parts/lines.yaml").write_text("services: {lines: {image: ocr, gpus: all}}")
+    assert project.config()["services"]["lines"]["environment"]["GPU_SHARE_MEMORY_LIMIT"] == "2GiB"
+    assert "add up to 4,096 MiB" in project.refusal("--card", "3GiB")
+
+
+def test_an_include_that_cannot_be_followed_is_pointed_out(project):
+    project.write("include: [compose.yaml, gone.yaml]\nservices: {layout: {image: ocr}}", CAP)
+    assert "'gone.yaml' get no cap" in project.run().stderr
+
+
+def test_the_files_in_compose_file_are_the_project(project):
+    project.write(env=f"{CAP}COMPOSE_FILE=ocr.yaml:compose.override.yaml")
+    (project.folder / "ocr.yaml").write_text("services: {words: {image: ocr}}")
+    for _ in range(2):  # the second time, the override exists
+        (service,) = project.config()["services"].values()
+        assert service["environment"]["GPU_SHARE_MEMORY_LIMIT"] == "2GiB"
+        assert len(reservations(service)) == 1
+    assert "also an input" in project.refusal("-o", "ocr.yaml", "--force")
+
+
+@pytest.mark.parametrize(
+    ("env", "other", "warning"),
+    [
+        ("COMPOSE_FILE=compose.yaml", "notes", "until you add it to COMPOSE_FILE"),
+        ("", "compose.override.yml", "and not compose.override.yaml"),
+        ("", "docker-compose.override.yml", "and not docker-compose.override.yml"),
+    ],
+)
+def test_an_override_that_compose_would_pass_over_is_pointed_out(project, env, other, warning):
+    project.write(env=CAP + env)
+    (project.folder / other).write_text("services: {}")
+    assert warning in project.run("-o", "compose.override.yaml").stderr

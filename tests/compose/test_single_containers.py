@@ -92,3 +92,9 @@ def test_show_prints_the_flags_alone(tmp_path):
     (tmp_path / ".env").write_text("GPU_SHARE_MEMORY_LIMIT=2g\nTOKEN=hunter2\n")
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "GPU_SHARE_MEMORY_LIMIT=2GiB\n"
+
+
+@pytest.mark.parametrize(("program", "warned"), [("ocr", False), ("orc", True)])
+def test_a_container_without_a_cap_is_pointed_out(caplog, program, warned):
+    render(_settings.load(program=program, environ={"GPU_SHARE_MEMORY_LIMIT__OCR": "2g"}), "docker")
+    assert ("no GPU cap" in caplog.text) == warned
