@@ -74,7 +74,6 @@ class Scheduler:
                 while not self.signals and (self.running or self._has_more()):
                     self._fill(width)
                     show(self._collect(_TICK_SECONDS))
-                show(self._collect(0))
             finally:
                 self._stop()
                 self.seconds = time.monotonic() - start
@@ -106,6 +105,8 @@ class Scheduler:
 
     def _collect(self, timeout: float) -> list[Result]:
         ended = self.engine.collect(timeout) if self.running or self._has_more() else []
+        if self.signals:  # Slurm and systemd signal the jobs too, so these may have been cut short
+            return []
         results = []
         for attempt, ending in ended:
             self.running.remove(attempt)

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -58,6 +59,8 @@ def command(
     The exit status is 0 only if every job succeeded.
     """
     _check_usage(file, {"--memory": memory, "--logs": logs, "--ray": ray, "--env-file": env_file}, policy)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # before any job starts, too, Ctrl-C is not status 1
     planner = Planner(memory, env_file)
     log.setLevel(planner.settings.log_level.upper())
     log.addFilter(_once())

@@ -97,3 +97,20 @@ def test_a_parent_that_ignores_signals_neither_stops_the_batch_nor_hides_a_failu
     argv = at.argv(["kill -HUP $PPID", "exit 4"], "--json")
     done = at.gpu.run([sys.executable, "-c", launcher, *argv], env=at.variables, check=False)
     assert [job["status"] for job in json.loads(done.stdout)["jobs"]] == [0, 4]
+
+
+def test_a_job_that_is_signalled_together_with_the_batch_does_not_count_as_done(desk):
+    """Slurm and systemd signal every process at once, and the job may exit with 0 before the batch looks."""
+    at = desk()
+    lines = ["test -e again || { touch again; trap 'exit 0' TERM; kill $PPID $$; }"]
+    assert [job["outcome"] for job in at.jobs(lines)] == ["interrupted"]
+    assert [job["outcome"] for job in at.jobs(lines, "--resume")] == ["succeeded"]
+
+
+def test_ctrl_c_while_the_list_is_read_ends_the_batch_by_that_signal(desk):
+    at = desk()
+    batch = at.gpu.start([sys.executable, "-m", "gpu_share", "batch"], env=at.variables)
+    batch.stdin.write("# more than a pipe holds, so the batch is reading by the end of this write\n" * 30_000)
+    batch.stdin.flush()
+    batch.send_signal(signal.SIGINT)
+    assert batch.wait(120) == -signal.SIGINT
