@@ -78,6 +78,8 @@ class _Definition:
             raise TypeError(
                 f"gpu_share.ray.remote takes the place of ray.remote, on a function or class: {target!r}"
             )
+        if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
+            raise TypeError(f"a Ray task cannot be async; make {target.__name__} a method of an actor")
         self._target = target
         self._defined: Any = None
 
@@ -115,7 +117,7 @@ def _size(gpu_memory: int | str, options: dict[str, Any]) -> int:
     # As in `apply()`, a small int is more likely meant in GiB or MiB, and is refused as a bare number.
     in_bytes = isinstance(gpu_memory, int | float) and gpu_memory >= MIB
     try:
-        return parse_size(f"{gpu_memory:.0f}B" if in_bytes else str(gpu_memory))
+        return parse_size(f"{min(gpu_memory, sys.float_info.max):.0f}B" if in_bytes else str(gpu_memory))
     except ValueError as error:
         raise SettingsError(f"gpu_memory={gpu_memory!r}: {error}") from None
 

@@ -46,3 +46,13 @@ def test_nodes_are_named_only_when_a_sum_of_small_cards_would_mislead_ray():
     selectors = [ray_nodes.options(n * GIB, "", cluster).get("label_selector") for n in (4, 6, 12)]
     assert selectors == [None, {"ray.io/node-id": "in(b)"}, None]
     assert ray_nodes.options(GIB + 1, "", cluster)["resources"] == {"gpu_memory_mib": 1025}
+
+
+def test_an_async_task_and_an_absurd_size_are_refused_where_they_are_written():
+    async def segment():
+        return 1
+
+    with pytest.raises(TypeError, match="cannot be async"):
+        gpu_share.ray.remote(gpu_memory="1GiB")(segment)
+    with pytest.raises(SettingsError, match="gpu_memory="):
+        gpu_share.ray.remote(gpu_memory=10**400)
