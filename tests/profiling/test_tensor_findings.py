@@ -214,6 +214,24 @@ def test_sparse_meta_and_empty_tensors_do_no_harm():
     assert (p.peak, p.findings) == (0, [])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_traced_function_with_constants_runs_as_without_the_profile():
+    values = torch.arange(4, dtype=torch.float32)
+    with gpu_share.profile():
+        traced = torch.jit.trace(lambda x: (x + 1) * 0.1, values)
+        results = [traced(values) for _ in range(3)]
+    for result in results:
+        torch.testing.assert_close(result, (values + 1) * 0.1)
+
+
+def test_a_device_that_is_misspelt_or_unused_is_said_to_be():
+    with pytest.raises(gpu_share.SettingsError, match="device='gpu'"), gpu_share.profile(device="gpu"):
+        pass
+    with gpu_share.profile(device=1) as p:
+        spike()
+    assert str(p) == "No tensor was seen on cuda:1."
+
+
 def test_results_come_after_the_block_even_if_it_raises():
     profile = gpu_share.profile()
 

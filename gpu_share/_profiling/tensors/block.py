@@ -2,7 +2,7 @@
 
 import importlib
 
-from gpu_share._errors import GpuShareError
+from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._profiling.tensors.analysis import analyse
 from gpu_share._profiling.tensors.findings import Analysis, Finding
 from gpu_share._profiling.tensors.hooks import Tracing
@@ -20,7 +20,7 @@ class profile:
     """
 
     def __init__(self, device: object = None) -> None:
-        self._device = None if device is None else str(device)
+        self._device = None if device is None else f"cuda:{device}" if type(device) is int else str(device)
         self._analysis: Analysis | None = None
 
     def __enter__(self) -> "profile":
@@ -28,8 +28,12 @@ class profile:
             torch = importlib.import_module("torch")
         except ImportError as error:
             raise GpuShareError("gpu_share.profile() needs PyTorch; install gpu-share[torch]") from error
-        if self._device is not None:
-            torch.device(self._device)  # a misspelt name fails now, not after the run
+        try:
+            torch.device(self._device or "cpu")  # a misspelt name fails now, not after the run
+        except RuntimeError:
+            raise SettingsError(
+                f'gpu_share.profile(device={self._device!r}) names no device; write "cpu" or "cuda:0"'
+            ) from None
         self._analysis = None
         self._tracing = Tracing(torch)
         self._tracing.tracker.adopt_existing()

@@ -58,6 +58,8 @@ class Analysis:
     notes: list[str]
 
     def text(self, most: int = 10) -> str:
+        if not self.peak:
+            return f"No tensor was seen on {self.device}."
         rows = [f"Tensors on {self.device} peak at {amount(self.peak)}, at {self.peak_at}"]
         rows += [f"{rank:3}. {finding}" for rank, finding in enumerate(self.findings[:most], start=1)]
         if len(self.findings) > most:

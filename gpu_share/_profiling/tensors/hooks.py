@@ -15,6 +15,7 @@ from gpu_share._profiling.tensors.tracker import MOST_OPERATIONS, Tracker
 # `_typed_storage` is how pickle and `torch.save` get there; `data_ptr` is how Triton does.
 _DIRECT = {"numpy": True, "__dlpack__": True, "tolist": False, "data_ptr": False, "_typed_storage": False}
 _MISSING = object()
+_NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
 class Tracing:
@@ -28,11 +29,13 @@ class Tracing:
         self._graphs_before = self._compiled_graphs()
         self.tracker = Tracker(torch, most_operations)
         self._undo = ExitStack()
-        mode = _mode_class(self.tracker)
+        mode = _mode_class(torch, self.tracker)
         for name, shares in _DIRECT.items():
             method = _noting(self.tracker, getattr(torch.Tensor, name), shares=shares)
             self._replace(torch.Tensor, name, self._dynamo.disable(method))
         self._replace(threading.Thread, "_bootstrap_inner", _on_new_threads(torch, mode))
+        if check := getattr(torch.jit._trace, "_check_trace", None):
+            self._replace(torch.jit._trace, "_check_trace", _untraced(check))
         self._undo.enter_context(mode())
 
     def finish(self, *, detach: bool = True) -> Trace:
@@ -47,7 +50,7 @@ class Tracing:
     def _compiled_graphs(self) -> int:
         return int(self._dynamo.utils.counters["stats"]["unique_graphs"])
 
-    def _replace(self, owner: type, name: str, value: object) -> None:
+    def _replace(self, owner: object, name: str, value: object) -> None:
         before = vars(owner).get(name, _MISSING)
         setattr(owner, name, value)
         if before is _MISSING:
@@ -56,7 +59,7 @@ class Tracing:
             self._undo.callback(setattr, owner, name, before)
 
 
-def _mode_class(tracker: Tracker) -> Any:
+def _mode_class(torch: Any, tracker: Tracker) -> Any:
     base: Any = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
 
     class Mode(base):  # type: ignore[misc]
@@ -68,7 +71,15 @@ def _mode_class(tracker: Tracker) -> Any:
 
         def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             kwargs = kwargs or {}
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except RuntimeError as error:
+                # TorchScript's constant tensors reach a mode as numbers, which few operators take back.
+                kind = _NUMBERS.get(type(args[0])) if args else None
+                if kind is None or "Expected a value of type 'Tensor'" not in str(error):
+                    raise
+                constant = torch.tensor(args[0], dtype=getattr(torch, kind), device="cpu")
+                return function(constant, *args[1:], **kwargs)
             tracker.operation(function, args, kwargs, result)
             return result
 
@@ -82,6 +93,17 @@ def _noting(tracker: Tracker, method: Callable[..., Any], *, shares: bool) -> Ca
         return method(tensor, *args, **kwargs)
 
     return noting
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For `torch.jit.trace`'s check of its constants, which fails under any dispatch mode."""
+
+    @functools.wraps(function)
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        with importlib.import_module("torch.utils._python_dispatch")._disable_current_modes():
+            return function(*args, **kwargs)
+
+    return untraced
 
 
 def _on_new_threads(torch: Any, mode: Any) -> Callable[[threading.Thread], None]:
