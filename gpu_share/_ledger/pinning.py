@@ -1,5 +1,6 @@
-"""Limits by index, rewritten to name their GPUs by UUID: a placed job numbers its cards afresh.
+"""Settings whose meaning would shift inside a placed job, which numbers its cards afresh and may change folder.
 
+Limits by index come to name their GPUs by UUID, and the ledger's folder becomes absolute.
 Each is rewritten where it stands, overrides for other programs too, so that it keeps its rank.
 """
 
@@ -9,11 +10,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpu_share import _devices, _settings
-from gpu_share._settings import Settings
+from gpu_share._process import PREFIX
+from gpu_share._settings import Settings, values
 from gpu_share._settings.layers import Layer, gather
 from gpu_share._sizes import Amount, Limit, parse_limit
 
-_FIELDS = ("memory_limit", "job_limit")
+_FIELDS = ("memory_limit", "job_limit", "state_dir")
 _VARIABLES = tuple(map(_settings.variable, _FIELDS))
 
 
@@ -22,7 +24,7 @@ def pinned(settings: Settings, environ: Mapping[str, str] = os.environ) -> Setti
 
     def pin(layer: Layer) -> Layer:
         return {
-            key: given._replace(text=_by_uuid(given.text, environ)) if key.startswith(_FIELDS) else given
+            key: given._replace(text=_pin(key, given.text, environ)) if key.startswith(_FIELDS) else given
             for key, given in layer.items()
         }
 
@@ -33,14 +35,20 @@ def pinned(settings: Settings, environ: Mapping[str, str] = os.environ) -> Setti
 
 
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """New values for those variables that limit a GPU by its index."""
+    """New values for those variables whose meaning would shift."""
     # `docker --env-file` leaves quotes and comments in a value.
     texts = {
         name: re.split(r"\s#", environ[name])[0].strip().strip("\"'")
         for name in environ
         if name.upper().startswith(_VARIABLES)
     }
-    return {name: new for name, text in texts.items() if (new := _by_uuid(text, environ)) != text}
+    return {name: new for name, text in texts.items() if (new := _pin(name, text, environ)) != text}
+
+
+def _pin(name: str, text: str, environ: Mapping[str, str]) -> str:
+    if name.upper().removeprefix(PREFIX).startswith("STATE_DIR"):
+        return str(values.path(text)) if text and not text.startswith((os.sep, "#")) else text
+    return _by_uuid(text, environ)
 
 
 def _by_uuid(text: str, environ: Mapping[str, str]) -> str:

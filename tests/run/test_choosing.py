@@ -151,6 +151,14 @@ def test_a_nested_run_draws_on_its_parent_although_the_card_is_full(site):
     assert (status["devices"][0]["reserved"], status["devices"][0]["outside"]) == (8192 * MIB, 0)
 
 
+def test_a_nested_run_in_another_folder_finds_a_ledger_that_was_named_relatively(site):
+    inner = [*GPU_SHARE, "run", "--memory", "2GiB", *GPU_SHARE, "status", "--json"]
+    elsewhere = ["sh", "-c", 'mkdir pages && cd pages && "$@"', "sh", *inner]
+    done = site.command("run", "--memory", "4GiB", *elsewhere, env={"GPU_SHARE_STATE_DIR": "ledger"})
+    outer, nested = json.loads(done.stdout)["jobs"]
+    assert nested["parent"] == outer["id"]
+
+
 @pytest.mark.gpu
 def test_on_a_real_card_use_is_counted_once_and_a_waiter_follows_a_kill(tmp_path):
     tests = str(Path(__file__).parents[1])
