@@ -101,6 +101,9 @@ def command(context: click.Context, /, **given: Any) -> None:
         if not options.as_json:
             console.print()
             comparison.show(compared, console)
+        if options.fail_on_increase:
+            verdict = "passed" if compared.passed else "failed"
+            summary.say(console, f"--fail-on-increase {verdict}, with a tolerance of {tolerance}.")
     if options.as_json:
         click.echo(json.dumps(report, indent=2))
     context.exit((options.command and record.exit_status) or int(not passed))
@@ -133,6 +136,10 @@ def _check_combination(options: _Options) -> None:
 
 
 def _check_files(options: _Options) -> None:
+    try:
+        os.getcwd()
+    except OSError:
+        raise SettingsError("the current folder has been removed; change to another") from None
     for target in options.plots:
         plot.check(target)
     if options.write_env:

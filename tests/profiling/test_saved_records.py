@@ -110,7 +110,14 @@ def test_any_damage_is_refused_or_harmless(altered, position, value):
 def test_comparing_fails_on_an_increase_or_when_it_could_not_tell(
     cli, sample, altered, change, flags, status
 ):
-    assert cli("--load", altered(change), "--compare", sample, *flags).exit_code == status
+    done = cli("--load", altered(change), "--compare", sample, *flags)
+    assert (done.exit_code, "--fail-on-increase failed" in done.stdout) == (status, bool(status))
+
+
+def test_a_removed_working_folder_is_refused(cli, tmp_path):
+    tmp_path.rmdir()
+    done = cli("true")
+    assert (done.exit_code, "has been removed" in done.stderr) == (2, True)
 
 
 def test_a_comparison_names_what_grew(cli, sample, altered):
