@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,10 @@ def pytest_configure(config):
     # A developer's own caps must not reach the processes that the tests start.
     for name in [name for name in os.environ if name.lstrip("_").upper().startswith("GPU_SHARE_")]:
         del os.environ[name]
+    # Nor must the signals that nohup or a shell's `&` have us ignore, since tests send them.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 
 def pytest_sessionfinish(session):
