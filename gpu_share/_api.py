@@ -9,6 +9,7 @@ from gpu_share._errors import SettingsError
 from gpu_share._runtime import cards, pools, reporting
 from gpu_share._runtime.account import Account
 from gpu_share._runtime.activation import runtime
+from gpu_share._runtime.books import Books
 from gpu_share._runtime.reporting import Report
 from gpu_share._settings import values
 from gpu_share._sizes import Amount, mib
@@ -29,7 +30,7 @@ def apply(**defaults: object) -> None:
 
 def limit(device: int = 0) -> int | None:
     """The cap on a visible GPU in bytes, or None if it has none or there is no such GPU."""
-    account = _account(device)
+    account = _account(runtime.books, device)
     if account is None:
         return _size_without_card(device)
     return account.cap.size if account.cap else None
@@ -42,7 +43,7 @@ def available(device: int = 0) -> int | None:
     """
     books = runtime.books
     with books.lock:
-        account = _account(device)
+        account = _account(books, device)
         if account is None:
             return None
         account.measure_overhead()
@@ -91,8 +92,7 @@ def _retention(retain: str | int) -> Amount:
     return amount
 
 
-def _account(device: int) -> Account | None:
-    books = runtime.books
+def _account(books: Books, device: int) -> Account | None:
     if device in books.accounts:
         return books.accounts[device]
     card = cards.find(device)

@@ -13,12 +13,19 @@ from gpu_share import _import_hook, _process, _registry
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
 # These bind a parent that may never import a framework, so they cannot wait.
 _URGENT = ("GPU_SHARE_HOST_MEMORY_LIMIT", "GPU_SHARE_JOB_LIMIT")
-# Reading the settings imports these, so it cannot begin while one of them is half imported.
-_NEEDED = ("pydantic", "psutil", "dotenv", "gpu_share", "asyncio", "typing_extensions")
+# Reading the settings imports these, so it cannot begin inside the import of one of them.
+_NEEDED = (
+    *("gpu_share", "gpu_share_adapters", "asyncio", "dotenv", "psutil", "typing_extensions"),
+    *("pydantic", "pydantic_core", "pydantic_settings", "annotated_types", "typing_inspection"),
+)
+# It also imports ssl and threading, which these must patch first. They load no driver.
+_PATCHERS = ("gevent", "eventlet", "greenlet")
+_RUNTIME = "gpu_share._runtime.activation"
 _LARGEST_FILE = 1 << 20
 
 _prepared = False
@@ -37,6 +44,10 @@ def _arm() -> None:
     _precede(loader, "create_module", lambda _, spec: not _is_pythons_own(spec.name))
     _import_hook.after_import(
         "ctypes", lambda ctypes: _precede(ctypes, "_dlopen", lambda path, *_: bool(path))
+    )
+    # A child in another language has no hook, so it must inherit the guard.
+    _import_hook.after_import(
+        "subprocess", lambda subprocess: _precede(subprocess.Popen, "_execute_child", lambda *_: True)
     )
 
 
@@ -58,48 +69,91 @@ def _on_start() -> None:
         any(key.upper().startswith(_URGENT) and value for key, value in os.environ.items())
         or _file_is_urgent()
     ):
-        _prepare()
+        _prepare_at_start()
 
 
 def _on_framework() -> None:
     global _prepared
-    _prepared = True
     from gpu_share._runtime.activation import runtime
 
     runtime.apply({})
+    _prepared = True
+
+
+def _prepare_at_start() -> None:
+    """Start the job and limit host RAM. A missing guard is left to `_prepare`, where it can be raised."""
+    from gpu_share._errors import NotEnforcedError, NotEnforcedWarning
+
+    try:
+        from gpu_share._runtime.activation import runtime
+
+        runtime.prepare({})
+    except (NotEnforcedError, NotEnforcedWarning) as error:
+        _say(str(error).removeprefix("gpu-share: "))
+        os._exit(1)  # Python would print an exception from here and carry on
+    except Exception as error:
+        _give_up(error)
 
 
 def _prepare() -> None:
-    """Load the guard and limit host RAM. An error is shown here, and raised when a framework is imported."""
+    """Load the guard. Without STRICT a bad setting is only shown here, and raised by a framework's import."""
     global _prepared
-    _prepared = True
-    from gpu_share._errors import GpuShareError, NotEnforcedError
-    from gpu_share._runtime.activation import runtime
+    from gpu_share._errors import NotEnforcedError, NotEnforcedWarning
 
     try:
+        from gpu_share._runtime.activation import runtime
+
         runtime.prepare_once()
-    except NotEnforcedError as error:  # STRICT; Python would print an exception from here and carry on
-        os.write(2, f"gpu-share: {error}\n".encode(errors="replace"))
-        os._exit(1)
-    except GpuShareError as error:
-        os.write(2, f"gpu-share: no limit is in force: {error}\n".encode(errors="replace"))
+    except Exception as error:  # also ours to report: a module of the program's may hide one that we import
+        if isinstance(error, (NotEnforcedError, NotEnforcedWarning)) or _is_strict():
+            raise
+        _give_up(error)
+    _prepared = True  # only now: until then other threads must wait, or they would load the bare driver
+
+
+def _give_up(error: Exception) -> None:
+    global _prepared
+    from gpu_share._errors import GpuShareError
+
+    reason = error if isinstance(error, GpuShareError) else f"gpu-share cannot start: {error!r}"
+    _say(f"no limit is in force: {reason}")
+    _prepared = not _is_strict()
+
+
+def _is_strict() -> bool:
+    """STRICT as the environment has it, for when the settings cannot be read."""
+    return os.environ.get("GPU_SHARE_STRICT", "").strip("\"' ").lower().startswith(("t", "1", "y", "on"))
+
+
+def _say(message: str) -> None:
+    try:  # noqa: SIM105 (contextlib is not loaded yet)
+        os.write(2, f"gpu-share: {message}\n".encode(errors="replace"))
+    except OSError:  # stderr is closed
+        pass
 
 
 def _precede(owner: object, name: str, is_native: "Callable[..., bool]") -> None:
-    """Have `_prepare` run before the first call of `owner.name` that loads native code."""
+    """Have `_prepare` run before the first call of `owner.name` that loads or starts native code."""
     original = getattr(owner, name)
 
     def preceded(*arguments: "Any", **options: "Any") -> "Any":
-        if not _prepared and is_native(*arguments) and not _is_half_imported():
+        if not _prepared and is_native(*arguments) and not _must_wait():
             _prepare()
         return original(*arguments, **options)
 
     setattr(owner, name, preceded)
 
 
-def _is_half_imported() -> bool:
-    modules = (module for name, module in list(sys.modules.items()) if name.startswith(_NEEDED))
-    return any(getattr(getattr(module, "__spec__", None), "_initializing", False) for module in modules)
+def _must_wait() -> bool:
+    """Whether this thread is already applying the settings, or is importing what that would import."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        is_importing = frame.f_code.co_name == "<module>"
+        if module == _RUNTIME or (is_importing and module.partition(".")[0] in _NEEDED + _PATCHERS):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _is_pythons_own(module: str) -> bool:

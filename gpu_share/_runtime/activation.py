@@ -1,5 +1,6 @@
 """The process's one runtime, and the order in which it starts."""
 
+import atexit
 import contextlib
 import importlib
 import os
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 
 from gpu_share import _budget, _devices, _host_memory, _import_hook, _registry, _settings
+from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, NotEnforcedError
 from gpu_share._log import log
 from gpu_share._runtime import cards, children, complaints, guarding, pools
@@ -23,13 +25,14 @@ class Runtime:
 
     def __init__(self) -> None:
         self._books: Books | None = None
-        self._begun = self._applied = self._standing_by = False
+        self._applied = self._standing_by = False
         self._environment: dict[str, str] | None = None
         self.frameworks: dict[str, str] = {}
         self.adapters: dict[str, Adapter] = {}
         self.attached: list[Adapter] = []
         self.host_memory: _host_memory.HostLimit | None = None
         self._new_lock()
+        atexit.register(self._mention_unknown_use)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._new_lock)
 
@@ -43,14 +46,24 @@ class Runtime:
             return self._books if self._books and self._applied else self.apply({})
 
     def prepare_once(self) -> None:
-        """`prepare`, unless that has begun: loading the guard is itself native code that the hook sees."""
-        if not self._begun:
-            self.prepare({})
+        """`prepare` for the start-up hook, unless that is done. Waits for another thread that is doing it."""
+        books = self._books or self.prepare({})
+        # Without a driver there may be nothing to cap; a framework's import will tell.
+        if not (self._applied or books.guard.no_driver):
+            _insist(books)
+
+    def adopt(self) -> None:
+        """Take on a parent's settings. A worker that stays off the GPU is not held to the cards."""
+        with self._lock:
+            books = self.prepare({})
+            if any(map(sys.modules.get, self.frameworks or _registry.adapters())):
+                self.apply({})
+            else:
+                self._watch_frameworks(books)
 
     def prepare(self, arguments: Mapping[str, object]) -> Books:
         """Read the settings, load the guard and limit host RAM. Touches neither NVML nor a framework."""
         with self._lock:
-            self._begun = True
             if self._books and not arguments and self._environment == _our_variables():
                 return self._books
             self._applied = False
@@ -80,7 +93,7 @@ class Runtime:
         with self._lock:
             books = self.prepare(arguments)
             if not self._applied:
-                guarding.insist(books.settings, books.guard)
+                _insist(books)
                 if (placed := _take_a_place(books.settings)) is not books.settings:
                     self._put_in_force(placed)
                 _check_cards(books)
@@ -112,6 +125,17 @@ class Runtime:
             # Also where the guard came too late for this process: children are guarded all the same.
             guarding.guard_this_process(books.settings, ceiling[0] if ceiling else None, idle=True)
             books.refresh()
+
+    def _mention_unknown_use(self) -> None:
+        """Without the guard, nothing sees a program that has no adapter start on a GPU. Its context tells."""
+        books = self._books
+        if books is None or books.guard.active or not books.capped or books.accounts or self.adapters:
+            return
+        if any(map(cuda_driver.has_context, range(cuda_driver.count() or 0))):
+            complaints.tell(
+                "the cap was not enforced: this program used a GPU without a framework that has an adapter, "
+                f"and that needs the guard: {books.guard.reason}"
+            )
 
     def _limit_host_memory(self, settings: Settings) -> None:
         if settings.host_memory_limit:
@@ -169,6 +193,13 @@ def _reporting_failure(link: Link) -> Iterator[None]:
     except Exception as error:
         log.debug("the adapter failed", exc_info=True)
         link.not_enforced(f"its adapter failed with {type(error).__name__}: {error}")
+
+
+def _insist(books: Books) -> None:
+    """Raise every time, but warn only once, that a setting lacks the guard."""
+    settings = books.settings
+    if settings.strict or settings.guard == "on" or books.first_time((settings.job_limit, books.guard)):
+        guarding.insist(settings, books.guard)
 
 
 def _our_variables() -> dict[str, str]:

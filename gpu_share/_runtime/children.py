@@ -37,5 +37,5 @@ def _arrive(variables: dict[str, str]) -> _Stowaway:
     from gpu_share._runtime.activation import runtime  # which imports this module
 
     os.environ.update(variables)
-    runtime.apply({})
+    runtime.adopt()
     return _Stowaway()

@@ -144,7 +144,8 @@ def test_a_percent_is_of_the_right_card_before_and_after_cuda_starts(simulate, v
 def test_a_percent_of_a_mig_instance_is_of_the_instance(simulate):
     gpu = simulate(cards=[Card(16384, mig=(4096, 8192))])
     variables = {LIMIT: "50%", "CUDA_VISIBLE_DEVICES": gpu.uuid(0, 1)}
-    code = "import gpu_share; from rig import cuda; print(gpu_share.limit() >> 20); cuda.start(); print(gpu_share.limit() >> 20)"
+    ask = "print(gpu_share.limit() >> 20)"
+    code = f"import gpu_share; from rig import cuda; {ask}; cuda.start(); {ask}"
     assert gpu.python(code, env=variables).stdout.split() == ["4096", "4096"]
 
 
@@ -176,9 +177,52 @@ def test_a_guard_that_comes_too_late_is_reported_and_is_an_error_when_demanded(s
     assert "NotEnforcedError: GPU_SHARE_GUARD=on" in demanded.stderr
 
 
-def test_a_program_that_silences_all_warnings_does_not_silence_ours(simulate):
-    code = "import warnings, gpu_share; warnings.simplefilter('ignore'); gpu_share.apply(job_limit='2g', guard='off')"
-    assert "not enforced over the whole job" in simulate().python(code).stderr
+@pytest.mark.parametrize(
+    ("silencer", "times"),
+    [
+        ("warnings.simplefilter('ignore')", 1),
+        ("warnings.simplefilter('ignore'); logging.disable()", 1),
+        ("warnings.simplefilter('ignore'); logging.config.dictConfig({'version': 1})", 1),
+        ("warnings.warn = lambda *arguments, **options: None", 1),
+        ("logging.captureWarnings(True)", 1),
+        ("logging.captureWarnings(True); logging.basicConfig()", 1),
+        ("warnings.simplefilter('ignore', gpu_share.NotEnforcedWarning)", 0),
+    ],
+)
+def test_a_program_that_silences_all_warnings_does_not_silence_ours(simulate, silencer, times):
+    code = f"""
+        import logging.config, warnings, gpu_share
+        gpu_share.apply()
+        {silencer}
+        gpu_share.apply(job_limit="2g", guard="off")
+    """
+    assert simulate().python(code).stderr.count("not enforced over the whole job") == times
+
+
+def test_a_question_and_apply_in_two_threads_do_not_block_each_other(simulate):
+    code = """
+        import faulthandler, sys, threading, gpu_share
+        faulthandler.dump_traceback_later(60, exit=True)
+        sys.setswitchinterval(1e-6)
+        gpu_share.apply(memory_limit="2g")
+        asking = threading.Thread(target=lambda: print(len({gpu_share.available() for _ in range(500)})))
+        asking.start()
+        while asking.is_alive():
+            gpu_share.apply()
+    """
+    assert simulate().python(code).stdout == "1\n"
+
+
+def test_a_worker_that_is_kept_off_the_gpu_is_not_required_to_have_one(simulate):
+    code = """
+        import multiprocessing, os, gpu_share
+        gpu_share.apply(memory_limit="2g", require_gpu=True)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        worker = multiprocessing.get_context("spawn").Process(target=print, args=["worked"])
+        worker.start()
+        worker.join()
+    """
+    assert simulate().python(code).stdout == "worked\n"
 
 
 def test_reserve_places_the_process_and_keeps_its_cap(simulate, tmp_path):

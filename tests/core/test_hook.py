@@ -1,0 +1,72 @@
+"""The start-up hook in programs that know nothing of it."""
+
+import pytest
+
+LIMIT = "GPU_SHARE_MEMORY_LIMIT"
+CAPPED = {LIMIT: "2GiB"}
+FILL = "from rig import cuda; cuda.start(); print(cuda.fill())"
+
+
+def test_a_thread_waits_for_the_guard_that_another_is_loading(simulate):
+    code = f"""
+        import ctypes, sys, threading, time
+        from rig import cuda
+        threading.Thread(target=ctypes.CDLL, args=["libm.so.6"]).start()
+        while "gpu_share._errors" not in sys.modules:
+            time.sleep(0.001)
+        {FILL}
+    """
+    done = simulate().python(code, env=CAPPED)
+    assert (done.stdout, done.stderr) == ("1728\n", "")
+
+
+def test_a_module_whose_name_begins_like_a_dependency_is_guarded(simulate):
+    gpu = simulate()
+    (gpu.folder / "asyncio_worker.py").write_text(FILL)
+    assert gpu.python("import asyncio_worker", env=CAPPED).stdout == "1728\n"
+
+
+def test_a_module_that_hides_a_dependency_does_not_stop_the_program_and_is_not_silent(simulate):
+    gpu = simulate()
+    (gpu.folder / "dotenv.py").touch()
+    assert "no limit is in force: gpu-share cannot start" in gpu.python(FILL, env=CAPPED).stderr
+
+
+def test_ssl_is_not_imported_before_a_library_that_patches_it(simulate):
+    gpu = simulate()
+    (gpu.folder / "gevent.py").write_text("import ctypes; ctypes.CDLL('libm.so.6')")
+    code = f"import gevent, sys; print('ssl' in sys.modules); {FILL}"
+    assert gpu.python(code, env=CAPPED).stdout == "False\n1728\n"
+
+
+def test_a_mere_launcher_guards_a_child_that_has_no_hook(simulate):
+    code = """
+        import subprocess, sys
+        subprocess.run([sys.executable, "-S", "-c", sys.argv[1]], check=True)
+    """
+    assert simulate().python(code, FILL, env=CAPPED).stdout == "1728\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "status", "message"),
+    [
+        ({"GPU_SHARE_JOB_LIMIT": "2g", "GPU_SHARE_GUARD": "off"}, 0, "not enforced over the whole job"),
+        (
+            {"GPU_SHARE_JOB_LIMIT": "2g", "GPU_SHARE_GUARD": "off", "GPU_SHARE_STRICT": "1"},
+            1,
+            "NotEnforcedError: ",
+        ),
+        ({**CAPPED, "GPU_SHARE_GUARD": "off"}, 0, "used a GPU without a framework that has an adapter"),
+        ({LIMIT: "7.7", "GPU_SHARE_STRICT": "true"}, 1, "SettingsError: GPU_SHARE_MEMORY_LIMIT=7.7"),
+    ],
+)
+def test_a_program_without_an_adapter_is_not_silently_uncapped(simulate, variables, status, message):
+    done = simulate().python(FILL, env=variables, check=False)
+    assert (done.returncode, done.stderr.count(message)) == (status, 1)
+    assert bool(done.stdout) == (status == 0)
+
+
+def test_the_hook_and_apply_give_one_warning_between_them(simulate):
+    code = "import gpu_share, warnings; warnings.simplefilter('always'); gpu_share.apply()"
+    done = simulate().python(code, env={"GPU_SHARE_JOB_LIMIT": "2g", "GPU_SHARE_GUARD": "off"})
+    assert done.stderr.count("not enforced over the whole job") == 1
