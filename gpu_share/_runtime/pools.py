@@ -72,7 +72,8 @@ def scratch(books: Books, adapters: Iterable[Adapter], retain: Amount | None) ->
             yield
     finally:
         with books.lock:
-            _scratches.remove(retain)
+            # The last such block: an outer one may have the same retention.
+            del _scratches[max(i for i, other in enumerate(_scratches) if other == retain)]
             _tell_guard(books)
             _set_thresholds(books)
             # An enclosing block goes on reusing what it had cached.

@@ -57,3 +57,13 @@ def test_scratch_refuses_a_bad_retention(simulate, retain):
     code = f"import gpu_share; gpu_share.scratch(retain={retain})"
     done = simulate().python(code, env={"GPU_SHARE_MEMORY_LIMIT": "4g"}, check=False)
     assert f"SettingsError: scratch(retain={retain})" in done.stderr
+
+
+def test_leaving_a_block_restores_the_enclosing_one_when_an_outer_one_is_alike(simulate):
+    code = """
+with gpu_share.scratch(retain="128MiB"), gpu_share.scratch(retain="512MiB"):
+    with gpu_share.scratch(retain="128MiB"):
+        pass
+    print(kept_after(1024))
+"""
+    assert simulate().python(CYCLE + code, env={"GPU_SHARE_MEMORY_LIMIT": "4g"}).stdout == "512\n"
