@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from gpu_share._log import log
+
 
 def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace `owner.name` with a function that calls `wrapper(original, *args, **kwargs)`."""
@@ -20,5 +22,9 @@ def annotated(message: str, explain: Callable[[], str]) -> str:
     """An out-of-memory message with our sentence added once, however often the error is copied or pickled."""
     if "gpu-share:" in message:
         return message
-    note = explain()
+    try:
+        note = explain()
+    except Exception:  # the program is waiting for the framework's error, and must get no other
+        log.debug("the refusal could not be explained", exc_info=True)
+        return message
     return f"{message}\n{note}" if note else message

@@ -8,13 +8,14 @@ from types import ModuleType
 from typing import Any
 
 from gpu_share import adapter
-from gpu_share._sizes import MIB, parse_size
+from gpu_share._sizes import GIB, KIB, MIB
 from gpu_share.adapter import Allocator, Share
 from gpu_share_adapters import _torch_cache
 from gpu_share_adapters._patching import annotated, wrap
 
 _DEVICE = re.compile(r"(?:GPU|device) (\d+)")
-_REQUESTED = re.compile(r"(?:Tried to allocate|Requested\s*:) ([\d.]+ [KMG]iB)")
+_REQUESTED = re.compile(r"(?:Tried to allocate|Requested\s*:) (\d+(?:\.\d+)?) ([KMG])iB")
+_UNITS = {"K": KIB, "M": MIB, "G": GIB}
 # Small tensors have blocks of their own, and making room for the first would give the claimed block back.
 _ROOM_FOR_SMALL_BLOCKS = 32 * MIB
 
@@ -168,7 +169,8 @@ class Adapter(adapter.Adapter):
     def _on_out_of_memory(self, original: Callable[..., None], error: BaseException, *arguments: Any) -> None:
         if len(arguments) == 1 and isinstance(message := arguments[0], str):
             device, requested = _DEVICE.search(message), _REQUESTED.search(message)
-            where = (int(device[1]) if device else None, parse_size(requested[1]) if requested else None)
+            size = int(float(requested[1]) * _UNITS[requested[2]]) if requested else None
+            where = (int(device[1]) if device else None, size)
             arguments = (annotated(message, lambda: self.budget.explain(*where)),)
         original(error, *arguments)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpu_share import _devices
-from gpu_share._settings import Settings, for_children
+from gpu_share._settings import Settings, describe, for_children
 from gpu_share._sizes import mib
 
 _SAMPLE_SECONDS = 0.02
@@ -61,6 +61,9 @@ def check(settings: Settings, framework: str) -> Iterator[Result]:
     for gpu in probe["gpus"]:
         shown = max(gpu["shown"] or 0, peaks.get(gpu["uuid"], 0)) or None
         verdict, detail = _judge(gpu, shown)
+        if verdict == "held" and settings.job_limit and not probe["guard"]:
+            verdict = "exceeded"
+            detail += f", but without the guard every process gets all of {describe(settings, 'job_limit')}"
         yield Result(framework, verdict, detail, gpu["device"], gpu["cap"], shown, gpu["allocated"], **guard)
 
 

@@ -1,5 +1,6 @@
 """The process's one budget: an account per GPU, kept in step with the settings and with what adapters report."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -34,12 +35,14 @@ class Books:
         self.on_cpu: dict[str, str] = {}
         self.monitor = Monitor()
         self._announced: set[object] = set()
-        self._new_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._new_lock)
-
-    def _new_lock(self) -> None:
         self.lock = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        self.lock = threading.RLock()
+        # The parent's allocators hold nothing here, and asking them would meet a driver that refuses a fork.
+        self.accounts.clear()
 
     @property
     def capped(self) -> bool:
@@ -176,5 +179,5 @@ class Books:
                     try:
                         complaints.not_enforced(self.settings, message)
                     except (GpuShareError, Warning) as error:  # this thread cannot stop the program
-                        log.error("%s", error)
+                        complaints.tell(str(error), logging.ERROR)
             return self._needs_watching()

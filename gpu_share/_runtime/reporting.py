@@ -9,6 +9,7 @@ from typing import Any, Literal
 from gpu_share._host_memory import HostLimit
 from gpu_share._runtime import cards, pools
 from gpu_share._runtime.books import Books
+from gpu_share._settings import describe
 from gpu_share._sizes import mib
 from gpu_share_adapters import guard
 
@@ -87,6 +88,8 @@ def is_installed(module: str) -> bool:
 def _guard_detail(books: Books) -> str:
     if not books.guard.active:
         return books.guard.reason
+    if not books.capped:
+        return "it is loaded, but no cap is set"
     states = filter(None, map(guard.state, range(cards.count())))
     if any(state.used and not state.measured for state in states):
         return (
@@ -139,4 +142,9 @@ def _entry(books: Books, framework: str, device: int) -> Entry:
     breach = account.breach(books.pool(account)) if account else None
     if breach or (fault and not books.guard.active):
         return replace(entry, state="not enforced", reason=breach[1] if breach else fault or "")
+    if books.settings.job_limit and not books.guard.active:
+        reason = (
+            f"{describe(books.settings, 'job_limit')} holds for this process, but its job needs the guard"
+        )
+        return replace(entry, state="not enforced", reason=reason)
     return replace(entry, state="enforced", reason=f"by the guard alone, as {fault}" if fault else cap.source)

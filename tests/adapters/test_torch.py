@@ -122,6 +122,24 @@ def test_an_overhead_that_proves_larger_than_the_estimate_is_taken_from_the_allo
     assert 1900 < gpu.peak() <= 2048
 
 
+def test_a_job_limit_without_the_guard_an_absurd_request_and_a_worker_forked_after_the_start(simulate):
+    code = """
+        kept = take(256)
+        assert entry().state == "not enforced" and "its job needs the guard" in entry().reason
+        try:
+            take(1 << 32)
+        except torch.cuda.OutOfMemoryError as error:
+            print("your cap" in str(error), flush=True)
+        if not os.fork():
+            gpu_share.apply()
+            print(entry().state, gpu_share.available() >> 20, gpu_share.trim(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    done = run(simulate(), code, {"GPU_SHARE_JOB_LIMIT": "2GiB", "GPU_SHARE_GUARD": "off"})
+    assert done.stdout.split() == ["True", "waiting", "1232", "0"]
+
+
 def test_without_nvml_the_cap_holds_and_use_is_unknown(simulate):
     gpu = simulate(nvml="missing")
     code = """

@@ -64,3 +64,10 @@ def test_check_fails_when_nothing_could_be_checked(simulate):
         assert (status, result["verdict"]) == (1, "not checked")
         assert reason in result["detail"]
     assert "no cap is set" in gpu.run([*COMMAND, "check"], check=False).stderr
+
+
+def test_check_fails_for_a_job_limit_without_the_guard(simulate):
+    variables = {"GPU_SHARE_JOB_LIMIT": "2g", "GPU_SHARE_GUARD": "off"}
+    status, [result] = check(simulate(), "--framework", "torch", env=variables, framework="torch")
+    assert (status, result["verdict"]) == (1, "exceeded")
+    assert "every process gets all of GPU_SHARE_JOB_LIMIT=2g" in result["detail"]
