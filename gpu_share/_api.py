@@ -47,7 +47,7 @@ def available(device: int = 0) -> int | None:
         if account is None:
             return None
         account.measure_overhead()
-        cache = sum(account.held()) - account.live()
+        cache = max(0, sum(account.held()) - account.live())
         pool, free, state = books.pool(account), cards.free(account.card), guard.state(device)
         rooms = [] if pool is None else [pool - account.live()]
         if free is not None and not books.settings.unified_memory:

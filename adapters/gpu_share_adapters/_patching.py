@@ -1,6 +1,8 @@
 """Ways into a framework that adapters have in common."""
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,9 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     def wrapped(*arguments: Any, **options: Any) -> Any:
         return wrapper(original, *arguments, **options)
 
+    # getfullargspec looks past no wrapper, and TensorFlow pickles its errors by what that gives.
+    with contextlib.suppress(TypeError, ValueError):  # compiled functions may have no signature
+        wrapped.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     setattr(owner, name, wrapped)
 
 

@@ -8,6 +8,7 @@ set-up calls work as they always do, and a fork is safe.
 import functools
 import importlib
 import os
+import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -22,6 +23,7 @@ _TOO_LATE = (
     "it had started on the GPU before the cap was set; call gpu_share.apply() before the first operation"
 )
 _UNBOUNDED_ALLOCATORS = ("cuda_malloc_async", "cuda_malloc")
+_OUT_OF_HOST_RAM = re.compile(r"by allocator (?:\w*cpu|\w+_host_bfc)")
 
 
 def _inner(name: str) -> Any:
@@ -165,8 +167,9 @@ class Adapter(adapter.Adapter):
         self, original: Callable[..., None], error: Any, *arguments: Any, **options: Any
     ) -> None:
         original(error, *arguments, **options)
-        if "OOM" in error._message or "allocate" in error._message.lower():
-            error._message = annotated(error._message, lambda: self.budget.explain(None))
+        message = str(error._message)
+        if ("OOM" in message or "allocate" in message.lower()) and not _OUT_OF_HOST_RAM.search(message):
+            error._message = annotated(message, lambda: self.budget.explain(None))
 
 
 def _within(limits: list[float], most: int) -> list[float]:

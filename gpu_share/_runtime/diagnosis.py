@@ -21,7 +21,7 @@ def explain(books: Books, framework: str, device: int | None, requested: int | N
         if account is None or account.cap is None:
             return ""
         cap, free = account.cap, cards.free(account.card)
-        room = max(0, (books.pool(account) or 0) - sum(account.held()))
+        room = max(0, (books.pool(account) or 0) - max(sum(account.held()), account.live()))
         if free is not None and free < room and (requested or 0) <= room:
             return (
                 f"gpu-share: the card is full: GPU {account.device} has {mib(free)} free, while your cap of "

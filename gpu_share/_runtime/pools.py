@@ -35,7 +35,9 @@ def cached(books: Books, device: int) -> int | None:
     amounts = [max(0, a.held() - a.live()) for a in allocators if a.held and a.live]
     pool = Pool.of(device) if cuda_driver.has_context(device) else None
     # An allocator may be a view of the driver's pool, so the two cannot be added.
-    return max(sum(amounts), pool.cached() if pool else 0) if amounts or pool else None
+    size = max(sum(amounts), pool.cached() if pool else 0)
+    is_known = len(amounts) == len(allocators) and bool(amounts or pool)
+    return size if size or is_known else None
 
 
 def keep_retention(books: Books) -> None:

@@ -130,7 +130,7 @@ def _entry(books: Books, framework: str, device: int) -> Entry:
         overhead=cap.overhead if cap and measured is None else measured,
         overhead_measured=measured is not None,
         used=cards.own_use(device, card) if card else None,
-        retained=pools.cached(books, device) if shares else None,
+        retained=pools.cached(books, device),
     )
     fault = books.faults.get((framework, device)) or books.faults.get((framework, None))
     if cap is None:

@@ -136,6 +136,23 @@ def test_without_a_cap_it_grows_and_a_cap_after_the_first_operation_is_reported(
     assert gpu.peak() < 512
 
 
+def test_its_error_reaches_a_parent_process_and_blames_the_cap_only_for_the_gpu(simulate):
+    code = """
+        import pickle
+        kept = take(256)
+        assert entry().retained is None
+        try:
+            take(1024)
+        except tf.errors.ResourceExhaustedError as error:
+            print(pickle.loads(pickle.dumps(error)))
+        on_the_host = tf.errors.ResourceExhaustedError(None, None, "OOM on /device:CPU:0 by allocator mklcpu")
+        assert "gpu-share" not in str(on_the_host)
+    """
+    message = run(simulate(), code, {LIMIT: "2GiB"}).stdout
+    assert message.count("gpu-share: your cap") == 1
+    assert "tensorflow has 976 MiB of it left" in message
+
+
 def test_a_device_listing_before_apply_is_noticed(simulate):
     done = run(
         simulate(), "tf.test.gpu_device_name(); gpu_share.apply(memory_limit='2g', strict=True)", check=False
