@@ -17,7 +17,14 @@ LARGEST_FILE = MIB
 EXPANDED = ", through ${...}"
 
 # A line that is meant to set one of ours, whatever stands before the key: `set`, `- `, `$env:`, a quote.
-_OURS = re.compile(r"^[^#=\n]{0,40}?(?<![A-Z0-9_])(GPU[_-]SHARE[_-]\w*)", re.IGNORECASE | re.MULTILINE)
+_OURS = re.compile(
+    r"^[^#=\n]{0,40}?(?<![A-Z0-9_])(GPU[_-]SHARE[_-]\w*|GPU_?SHARES?_MEMORY_\w*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+# Two settings on one line, as `export A=1 B=2` gives, or `echo >>` on a file that lacks its last newline.
+_OURS_IN_A_VALUE = re.compile(r"GPU_SHARE_\w{1,200}(?==)")
+_KEY_IN_A_VALUE = re.compile(r"(?:[A-Z_][A-Z0-9_]{1,200}[A-Z_][0-9]{0,3}|\s[a-z_]{2,200})=")
+_GPU_NAME = re.compile(r"(?:GPU|MIG)-?[0-9a-f-]{0,40}=", re.IGNORECASE)
 # What editors and web pages leave in a line without showing it.
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0x00A0: " ", 0x202F: " "}
 
@@ -30,7 +37,7 @@ def read(path: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]
 def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     """Like `read`, for a file's text. `${NAME}` stands for a variable or an earlier key, as in Compose."""
     text = text.translate(_INVISIBLE)
-    if not _OURS.search(text):
+    if not (_OURS.search(text) or _OURS_IN_A_VALUE.search(text)):
         return
     variables: dict[str, str | None] = dict(environ)
     for binding in parse_stream(io.StringIO(text)):
@@ -39,6 +46,11 @@ def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[st
             if "\n" in binding.value:
                 raise SettingsError(
                     f"{where}: the quote after {binding.key}= is not closed on its line; close it"
+                )
+            if not _is_quoted(binding) and _KEY_IN_A_VALUE.search(_GPU_NAME.sub(",", binding.value)):
+                raise SettingsError(
+                    f"{where}: another setting follows {binding.key} on its line; give each its own line, "
+                    "or put the value in quotes"
                 )
             value = _expand(binding, where, variables)
             yield binding.key.upper(), value, where if value == binding.value else where + EXPANDED
@@ -64,12 +76,23 @@ def _expand(binding: Binding, where: str, variables: Mapping[str, str | None]) -
 def _refuse_if_ours(binding: Binding, name: str) -> None:
     """Refuse a line of ours that the parser dropped, or swallowed into another key's unclosed quote."""
     if match := _OURS.search(binding.original.string):
-        key = match[1].upper().replace("-", "_")
+        key = re.sub(r"^GPU_?SHARES?_", PREFIX, match[1].upper().replace("-", "_"))
         swallowed = binding.value and match[1] in binding.value
         cure = (
             f"close the quote of {binding.key} above it" if swallowed else f"write {key}=value, quotes closed"
         )
         raise SettingsError(f"{name}, line {_line(binding, match.start(1))}: cannot read {match[1]}; {cure}")
+    unquoted = binding.original.string if binding.error else "" if _is_quoted(binding) else binding.value
+    if match := _OURS_IN_A_VALUE.search(unquoted or ""):
+        line = _line(binding, binding.original.string.index(match[0]))
+        raise SettingsError(
+            f"{name}, line {line}: {match[0]} follows another setting on its line; give each its own line, "
+            "or put the other's value in quotes"
+        )
+
+
+def _is_quoted(binding: Binding) -> bool:
+    return binding.original.string.partition("=")[2].lstrip().startswith(("'", '"'))
 
 
 def _line(binding: Binding, offset: int) -> int:

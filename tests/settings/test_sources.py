@@ -58,6 +58,13 @@ def test_files_as_people_save_them_read_like_clean_ones(load, file):
         (f"{LIMIT}=${{UNSET}}", "line 3: .*not set"),
         (f"{LIMIT}=${{PASSWORD}}", "line 3"),
         (f"{LIMIT}=2", r"=2 \(from .*line 3\): a bare number"),
+        (f"export OTHER=hunter2 {LIMIT}=2GiB", f"line 3: {LIMIT} follows another setting"),
+        (f"OTHER=hunter2{LIMIT}=2GiB", f"line 3: {LIMIT} follows another setting"),
+        (f'OTHER="hunter2"{LIMIT}=2GiB', f"line 3: {LIMIT} follows another setting"),
+        (f"{LIMIT}=2GiBOTHER=hunter2", "line 3: another setting follows"),
+        (f"{LIMIT}=2GiB other=hunter2", "line 3: another setting follows"),
+        (f"GPU_SHARE_STATE_DIR=/run {LIMIT}=2GiB", "line 3: another setting follows"),
+        ("GPUSHARE_MEMORY_LIMIT=2GiB", f"line 3: .*write {LIMIT}="),
         ("GPU_SHARE_STRICT=maybe", "true or false"),
     ],
 )
@@ -65,6 +72,11 @@ def test_a_line_that_would_lose_the_cap_is_an_error_that_shows_no_other_value(lo
     with pytest.raises(SettingsError, match=message) as error:
         load(f"PASSWORD=hunter2\n\n{lines}\n")
     assert "hunter2" not in str(error.value)
+
+
+def test_a_list_of_gpus_or_a_quoted_mention_is_not_taken_for_two_settings(load):
+    text = f'OPTIONS="-e {LIMIT}=1g"\nA=1 # {LIMIT}=1g\n{LIMIT}=2g, 1=3g, GPU-8F3A-ABCD=4g, gpu-abcd=5g\n'
+    assert str(load(text).memory_limit) == "2GiB,1=3GiB,GPU-8f3a-abcd=4GiB,GPU-abcd=5GiB"
 
 
 def test_a_misspelt_variable_or_argument_names_the_nearest_setting(load):
