@@ -11,7 +11,7 @@ from types import ModuleType
 
 from gpu_share import _budget, _devices, _host_memory, _import_hook, _registry, _settings
 from gpu_share._devices import cuda_driver
-from gpu_share._errors import GpuShareError, NotEnforcedError
+from gpu_share._errors import GpuShareError, NotEnforcedError, SettingsError
 from gpu_share._log import log
 from gpu_share._runtime import cards, children, complaints, guarding, pools
 from gpu_share._runtime.books import Books
@@ -91,18 +91,27 @@ class Runtime:
     def apply(self, arguments: Mapping[str, object]) -> Books:
         """Cap this process and its children, from now on."""
         with self._lock:
-            books = self.prepare(arguments)
-            if not self._applied:
-                _insist(books)
-                if (placed := _take_a_place(books.settings)) is not books.settings:
-                    self._put_in_force(placed)
-                _check_cards(books)
-                books.refresh()
-                pools.keep_retention(books)
-                self._applied = True
+            earlier = self._books.settings if self._books and self._applied else None
+            try:
+                books = self._enforce(self.prepare(arguments))
+            except SettingsError:
+                if earlier and arguments:  # a refused cap must not displace the one that was in force
+                    self._enforce(self._put_in_force(earlier))
+                raise
             self._watch_frameworks(books)
             books.audit()
             return books
+
+    def _enforce(self, books: Books) -> Books:
+        if not self._applied:
+            _insist(books)
+            if (placed := _take_a_place(books.settings)) is not books.settings:
+                self._put_in_force(placed)
+            _check_cards(books)
+            books.refresh()
+            pools.keep_retention(books)
+            self._applied = True
+        return books
 
     @contextlib.contextmanager
     def tightened(self, size: int, source: str) -> Iterator[Books]:

@@ -167,6 +167,18 @@ def test_apply_refuses_what_cannot_work(simulate, variables, message):
     assert message in done.stderr
 
 
+def test_a_refused_cap_leaves_the_earlier_one_in_force(simulate):
+    code = f"""
+        import gpu_share
+        gpu_share.apply(memory_limit="2GiB")
+        try:
+            gpu_share.apply(memory_limit="9GiB")
+        except gpu_share.OversubscriptionError:
+            {FILL}; print(gpu_share.limit() >> 20)
+    """
+    assert simulate().python(code).stdout.split() == ["1728", "2048"]
+
+
 def test_a_guard_that_comes_too_late_is_reported_and_is_an_error_when_demanded(simulate):
     gpu = simulate()
     late = (
