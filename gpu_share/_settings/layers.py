@@ -12,6 +12,7 @@ from gpu_share import _process
 from gpu_share._errors import SettingsError
 from gpu_share._process import PREFIX
 from gpu_share._settings import env_file
+from gpu_share._sizes import parse_size
 
 _CAPS = ("memory_limit", "memory_fraction")
 _QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:#.*)?""", re.DOTALL)
@@ -57,6 +58,7 @@ class Layers:
         """Variables that give a child these same layers, wherever it starts and whatever becomes of the file."""
         kept = {
             "flags": self.flags,
+            "environment": self.environment,
             "file": self.file,
             "arguments": self.arguments,
             "file_named": self.file_named,
@@ -80,7 +82,7 @@ def gather(
         ),
     )
     new_flags = {key: value for key, value in flags.items() if value.text.strip()}
-    flags = (parent.flags if parent else {}) | new_flags
+    flags = (_standing_flags(parent, environment) if parent else {}) | new_flags
     arguments = (parent.arguments if parent else {}) | arguments
     named = _first_of(["env_file"], (flags, environment, arguments), programs).get("env_file")
     file_named = named.text if named else None
@@ -103,6 +105,21 @@ def check_name(fields: Collection[str], field: str, shown: str, source: str, pre
         nearest = difflib.get_close_matches(field[:64], fields, n=1, cutoff=0)[0]
         cure = prefix + nearest.upper() if prefix else nearest
         raise SettingsError(f"{shown[:80]} in {source} is not a setting; did you mean {cure}?")
+
+
+def _standing_flags(parent: Layers, environment: Layer) -> Layer:
+    """A parent's flags, but for a size that a variable has lowered since: a job may hold its own child to less."""
+
+    def is_lowered(field: str) -> bool:
+        now, then = environment.get(field), parent.environment.get(field)
+        if now is None or (then and then.text == now.text):
+            return False
+        try:
+            return parse_size(now.text) < parse_size(parent.flags[field].text)
+        except ValueError:
+            return False
+
+    return {field: value for field, value in parent.flags.items() if not is_lowered(field)}
 
 
 def _first_of(fields: Iterable[str], layers: Iterable[Layer], programs: list[str]) -> dict[str, Given]:
@@ -152,11 +169,11 @@ def _inherited(environ: Mapping[str, str]) -> Layers | None:
         return None
     try:
         kept = json.loads(text)
-        flags, file, arguments = (
+        flags, environment, file, arguments = (
             {key: Given(*value) for key, value in kept[name].items()}
-            for name in ("flags", "file", "arguments")
+            for name in ("flags", "environment", "file", "arguments")
         )
-        return Layers(flags, {}, file, arguments, [], kept["file_named"], kept["file_path"])
+        return Layers(flags, environment, file, arguments, [], kept["file_named"], kept["file_path"])
     except (ValueError, KeyError, TypeError, AttributeError):
         raise SettingsError(
             f"{_process.INHERITED} in the environment is damaged; it is set by gpu-share alone, so unset it"

@@ -114,6 +114,14 @@ def test_flag_outranks_environment_outranks_file_outranks_argument(load):
     assert sources == ["--memory", "the environment", ".env, line 1", "the program's arguments"]
 
 
+def test_a_flag_binds_children_unless_they_are_given_a_lower_size(load):
+    parent = load(flags={"job_limit": Given("6GiB", "--memory")}, GPU_SHARE_JOB_LIMIT="4GiB")
+    children = [
+        load(GPU_SHARE_JOB_LIMIT=size, **_settings.for_children(parent)) for size in ("4GiB", "8GiB", "2GiB")
+    ]
+    assert [str(child.job_limit) for child in children] == ["6GiB", "6GiB", "2GiB"]
+
+
 def test_the_operators_limit_replaces_the_programs_fraction(load):
     settings = load(arguments={"memory_fraction": 7.7}, **{LIMIT: "2GiB"})
     assert settings.memory_fraction is None
