@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 
 from gpu_share import _budget
@@ -35,6 +36,7 @@ class Books:
         self.on_cpu: dict[str, str] = {}
         self.monitor = Monitor()
         self._announced: set[object] = set()
+        self._readings: deque[list[int | None]] = deque(maxlen=3)
         self.lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -171,6 +173,11 @@ class Books:
 
     def _watch(self) -> bool:
         with self.lock:
+            # Asking an allocator holds the GIL, so that is spared while the cards show no change. Three equal
+            # readings come first, since an overhead counts only when it has been measured twice.
+            self._readings.append([account.used() for account in self.accounts.values()])
+            if None not in self._readings[-1] and self._readings.count(self._readings[-1]) == 3:
+                return self._needs_watching()
             for account in self.accounts.values():
                 account.measure_overhead()
                 account.divide(self.pool(account))
