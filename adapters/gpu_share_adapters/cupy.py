@@ -99,6 +99,7 @@ class Adapter(adapter.Adapter):
         self._gpus: dict[int, _Gpu] = {}
         self._lock = threading.RLock()
         wrap(cuda, "set_allocator", self._on_allocator)
+        wrap(cuda.memory, "set_allocator", self._on_allocator)  # the same function, where it is defined
         wrap(cuda, "using_allocator", self._on_allocator)
         in_use = cuda.get_allocator()
         if not self._was_early and self._has_context():

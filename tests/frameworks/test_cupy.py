@@ -66,6 +66,11 @@ say(rooms=rooms, freed=gpu_share.trim() // MIB, current=cupy.cuda.runtime.getDev
     assert gpu.peak(0) == 0
 
 
+def test_a_pool_that_is_set_through_the_inner_module_is_capped_too(simulate):
+    code = "cupy.cuda.memory.set_allocator(cupy.cuda.MemoryPool().malloc); say(room=room())"
+    assert run(simulate(), CAPPED + code).said["room"] == 256
+
+
 def test_the_programs_own_pools_share_the_cap(simulate):
     gpu = simulate()
     code = """
