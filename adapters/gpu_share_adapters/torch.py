@@ -13,6 +13,8 @@ from gpu_share.adapter import Allocator, Share
 from gpu_share_adapters import _torch_cache
 from gpu_share_adapters._patching import annotated, wrap
 
+# Programs raise this error too, with texts of their own.
+_REFUSAL = re.compile(r"out of memory|Allocation on device", re.IGNORECASE)
 _DEVICE = re.compile(r"(?:GPU|device) (\d+)")
 _REQUESTED = re.compile(r"(?:Tried to allocate|Requested\s*:) (\d+(?:\.\d+)?) ([KMG])iB")
 _UNITS = {"K": KIB, "M": MIB, "G": GIB}
@@ -167,7 +169,7 @@ class Adapter(adapter.Adapter):
             self.budget.when(is_used, fill)
 
     def _on_out_of_memory(self, original: Callable[..., None], error: BaseException, *arguments: Any) -> None:
-        if len(arguments) == 1 and isinstance(message := arguments[0], str):
+        if len(arguments) == 1 and isinstance(message := arguments[0], str) and _REFUSAL.search(message):
             device, requested = _DEVICE.search(message), _REQUESTED.search(message)
             size = int(float(requested[1]) * _UNITS[requested[2]]) if requested else None
             where = (int(device[1]) if device else None, size)

@@ -6,11 +6,17 @@ import os
 from gpu_share._runtime import cards
 from gpu_share._runtime.account import Account
 from gpu_share._runtime.books import Books
-from gpu_share._sizes import mib
+from gpu_share._sizes import MIB, mib
 from gpu_share_adapters import guard
 
 # `batch --retry-oom` names a file here, and reruns a failed job if something was written to it.
 _REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
+# More than any allocator adds to a request.
+_ROUNDING = 64 * MIB
+_OWN_LIMIT = (
+    " The request was well below what is left, so look for a lower limit that the program sets itself: under the "
+    "guard, its memory fraction is a fraction of the cap."
+)
 
 
 def explain(books: Books, framework: str, device: int | None, requested: int | None) -> str:
@@ -33,6 +39,7 @@ def explain(books: Books, framework: str, device: int | None, requested: int | N
             f"gpu-share: your cap of {mib(cap.size)} on GPU {account.device} refused this, not the card, which has "
             f"{mib(free)} free. After {mib(cap.overhead)} for the context and libraries, {framework} has "
             f"{mib(room)} of it left. Use less, or raise {cap.source}."
+            + (_OWN_LIMIT if requested and requested + _ROUNDING <= room else "")
         )
 
 

@@ -140,6 +140,17 @@ def test_a_job_limit_without_the_guard_an_absurd_request_and_a_worker_forked_aft
     assert done.stdout.split() == ["True", "waiting", "1232", "0"]
 
 
+def test_an_error_points_to_the_programs_own_fraction_and_one_of_its_own_is_left_alone(simulate):
+    code = """
+        assert "sets itself" not in fill()[1]
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction(0.25)
+        print(fill()[1])
+        assert str(torch.cuda.OutOfMemoryError("too many pages")) == "too many pages"
+    """
+    assert "a lower limit that the program sets itself" in run(simulate(), code, {LIMIT: "2GiB"}).stdout
+
+
 def test_without_nvml_the_cap_holds_and_use_is_unknown(simulate):
     gpu = simulate(nvml="missing")
     code = """
