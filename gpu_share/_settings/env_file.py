@@ -47,7 +47,8 @@ def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[st
                 raise SettingsError(
                     f"{where}: the quote after {binding.key}= is not closed on its line; close it"
                 )
-            if not _is_quoted(binding) and _KEY_IN_A_VALUE.search(_GPU_NAME.sub(",", binding.value)):
+            shown = _GPU_NAME.sub(",", binding.value[:LONGEST_TEXT])
+            if not _is_quoted(binding) and _KEY_IN_A_VALUE.search(shown):
                 raise SettingsError(
                     f"{where}: another setting follows {binding.key} on its line; give each its own line, "
                     "or put the value in quotes"
