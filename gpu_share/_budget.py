@@ -50,6 +50,11 @@ def limits(settings: Settings) -> dict[str, Limit]:
     return {field: limit for field, limit in fields.items() if limit}
 
 
+def describe_limits(settings: Settings) -> str:
+    """Every limit that is set, with its source, for a message."""
+    return " and ".join(describe(settings, field) for field in limits(settings))
+
+
 def cap(settings: Settings, index: int, card: Card, ceiling: tuple[int, str] | None = None) -> Cap | None:
     """The lowest limit on a GPU; None if it has none, or only a ratio of an unknown size.
 

@@ -8,6 +8,8 @@ PREFIX = "GPU_SHARE_"
 PROGRAMS = "_GPU_SHARE_PROGRAMS"
 FOLDER = "_GPU_SHARE_FOLDER"
 INHERITED = "_GPU_SHARE_INHERITED"
+# `batch --retry-oom` names a file here. The guard and the adapters append to it when the cap refuses memory.
+REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
 
 _PYTHON_OPTIONS_WITH_VALUE = "WX"
 

@@ -18,9 +18,9 @@ from gpu_share._batch.plans import Ceiling, Plan
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._ledger import Request, Reservation, usage
 from gpu_share._ledger.folder import BusyError
+from gpu_share._process import REFUSAL_FILE
 from gpu_share._settings import Settings
 
-_REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
 _SHELL = ("/bin/sh", "-c")
 _PUBLISH_SECONDS = 1
 _PATIENCE_SECONDS = 2
@@ -150,7 +150,7 @@ class LocalEngine:
     def _start(self, attempt: Attempt, reservation: Reservation | None) -> None:
         settings = attempt.plan.settings
         environment = _launch.job_environment(settings, reservation, self._environ)
-        environment[_REFUSAL_FILE] = str(_refusals(attempt))
+        environment[REFUSAL_FILE] = str(_refusals(attempt))
         ram = settings.host_memory_limit
         shell = (*host_limited.prefix(ram), *_SHELL) if ram else _SHELL
         argv = [*map(os.fsencode, shell), _encoded(attempt.job.command)]

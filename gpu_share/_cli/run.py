@@ -116,7 +116,7 @@ def _check_caps(settings: Settings) -> None:
         _ledger.go_without_gpu(settings)
     left_out = [i for i, card in enumerate(cards) if _budget.cap(settings, i, card) is None and card.total]
     if left_out and _budget.limits(settings):
-        named = " and ".join(_settings.describe(settings, field) for field in _budget.limits(settings))
+        named = _budget.describe_limits(settings)
         if len(left_out) == len(cards):
             raise SettingsError(
                 f"{named} names none of the GPUs that this job may use; see gpu-share devices"

@@ -86,7 +86,7 @@ def _sizes(settings: Settings, cards: list[Card], numbering: list[Card]) -> dict
     if refusals and not sizes:
         raise refusals[max(refusals)]
     if not sizes:
-        named = " and ".join(_settings.describe(settings, field) for field in _budget.limits(settings))
+        named = _budget.describe_limits(settings)
         raise SettingsError(f"{named} names none of the GPUs that this job may use; see gpu-share devices")
     return sizes
 

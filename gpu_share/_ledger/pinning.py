@@ -5,14 +5,13 @@ Each is rewritten where it stands, overrides for other programs too, so that it 
 """
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from gpu_share import _devices, _settings
 from gpu_share._process import PREFIX
 from gpu_share._settings import Settings, values
-from gpu_share._settings.layers import Layer, gather
+from gpu_share._settings.layers import Layer, gather, unwrap
 from gpu_share._sizes import Amount, Limit, parse_limit
 
 _FIELDS = ("memory_limit", "job_limit", "state_dir")
@@ -36,12 +35,7 @@ def pinned(settings: Settings, environ: Mapping[str, str] = os.environ) -> Setti
 
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
     """New values for those variables whose meaning would shift."""
-    # `docker --env-file` leaves quotes and comments in a value.
-    texts = {
-        name: re.split(r"\s#", environ[name])[0].strip().strip("\"'")
-        for name in environ
-        if name.upper().startswith(_VARIABLES)
-    }
+    texts = {name: unwrap(environ[name]).strip() for name in environ if name.upper().startswith(_VARIABLES)}
     return {name: new for name, text in texts.items() if (new := _pin(name, text, environ)) != text}
 
 

@@ -143,9 +143,7 @@ class Books:
         cap, device = account.cap, account.device
         if cap is None:
             if self.capped:
-                sources = " and ".join(
-                    describe(self.settings, field) for field in _budget.limits(self.settings)
-                )
+                sources = _budget.describe_limits(self.settings)
                 self.faults[tenant.framework, device] = reason = (
                     f"{sources} gives this GPU no size; name it there, or put a default first, as in 2GiB,0=4GiB"
                 )

@@ -3,14 +3,13 @@
 import contextlib
 import os
 
+from gpu_share._process import REFUSAL_FILE
 from gpu_share._runtime import cards
 from gpu_share._runtime.account import Account
 from gpu_share._runtime.books import Books
 from gpu_share._sizes import MIB, mib
 from gpu_share_adapters import guard
 
-# `batch --retry-oom` names a file here, and reruns a failed job if something was written to it.
-_REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
 # More than any allocator adds to a request.
 _ROUNDING = 64 * MIB
 _OWN_LIMIT = (
@@ -57,6 +56,6 @@ def _job_is_full(account: Account, room: int, requested: int | None) -> str | No
 
 
 def _note_refusal(device: int) -> None:
-    if path := os.environ.get(_REFUSAL_FILE):
+    if path := os.environ.get(REFUSAL_FILE):
         with contextlib.suppress(OSError), open(path, "a") as file:
             file.write(f"{os.getpid()} {device}\n")

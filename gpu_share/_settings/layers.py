@@ -76,7 +76,7 @@ def gather(
     environment = _layer(
         fields,
         (
-            (key.upper(), _unwrap(value), "the environment")
+            (key.upper(), unwrap(value), "the environment")
             for key, value in environ.items()
             if key.upper().startswith(PREFIX)
         ),
@@ -142,7 +142,7 @@ def _layer(fields: Collection[str], entries: Iterable[tuple[str, str, str]]) -> 
     return layer
 
 
-def _unwrap(value: str) -> str:
+def unwrap(value: str) -> str:
     """Take off the quotes and comment that `docker --env-file` leaves in a variable."""
     value = value.strip()
     if quoted := _QUOTED.fullmatch(value):
