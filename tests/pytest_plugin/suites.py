@@ -1,5 +1,13 @@
 """Inner suites on the real frameworks. The same ones run on simulated cards and on real ones."""
 
+import shutil
+from pathlib import Path
+
+import yaml
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "ci"
+FIGURES = ("--gpu-memory-report", "--gpu-memory-leaks")
+
 TORCH = """
     import torch
     kept = []
@@ -128,6 +136,80 @@ TENSORFLOW = """
     def test_leaks():
         kept.append(block(64))
 """
+
+CUPY = """
+    import cupy
+    kept = []
+
+    def block(size):
+        return cupy.empty(size * MIB, "uint8")
+
+    def test_leaves_a_cache():
+        block(3000)
+
+    @pytest.mark.gpu_memory("2GiB")
+    def test_cannot_use_that_cache(gpu_memory):
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="gpu_memory"):
+            block(2500)
+        block(1000)
+        assert 1000 * MIB < gpu_memory.peak <= 2048 * MIB
+
+    def test_has_the_card_again():
+        block(3000)
+
+    def test_leaks():
+        kept.append(block(64))
+"""
+
+JAX = """
+    import jax, numpy
+    kept = []
+
+    def block(size):
+        return jax.device_put(numpy.zeros(size * MIB, "uint8")).block_until_ready()
+
+    def fill():
+        blocks = []
+        with pytest.raises(Exception, match="RESOURCE_EXHAUSTED"):
+            while len(blocks) < 100:
+                blocks.append(block(32))
+        return 32 * len(blocks)
+
+    @pytest.mark.gpu_memory("4GiB")
+    def test_starts(gpu_memory):
+        block(2100)
+        assert 2100 * MIB < gpu_memory.peak <= 4096 * MIB
+
+    @pytest.mark.gpu_memory("2GiB")
+    def test_too_late(): pass
+
+    @pytest.mark.gpu_memory("1200MiB", isolated=True)
+    def test_isolated(gpu_memory):
+        assert 200 < fill() < 1200
+        assert gpu_memory.peak <= 1200 * MIB
+
+    def test_leaks():
+        kept.append(block(64))
+"""
+
+
+def run_the_example(project, **options):
+    """examples/ci, with the command of its workflow."""
+    steps = yaml.safe_load((EXAMPLE / "gpu-tests.yml").read_text())["jobs"]["test"]["steps"]
+    (command,) = [step["run"].split() for step in steps if step.get("name") == "Test"]
+    shutil.copy(EXAMPLE / "test_segmenter.py", project.folder)
+    return project.run(*(word for word in command[1:] if not word.startswith("--junitxml")), **options)
+
+
+def check_cupy(result):
+    result.assert_only(test_leaks="failed")
+    assert "left 64 MiB allocated by cupy" in result.cases["test_leaks"].text
+
+
+def check_jax(result):
+    result.assert_only(test_too_late="failed", test_leaks="failed")
+    assert "isolated=True" in result.cases["test_too_late"].text
+    assert "left 64 MiB allocated by jax" in result.cases["test_leaks"].text
 
 
 def check_torch_caps(result):

@@ -1,16 +1,14 @@
-"""Real PyTorch and TensorFlow on simulated cards."""
-
-import shutil
-from pathlib import Path
+"""The real frameworks on simulated cards."""
 
 import pytest
-import yaml
 
 from pytest_plugin import suites
 from pytest_plugin.inner import Project
+from pytest_plugin.suites import FIGURES
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "ci"
-FIGURES = ("--gpu-memory-report", "--gpu-memory-leaks")
+
+def connected(suite, framework):
+    return f"{suite}\n    from rig import wheels; wheels.connect({framework!r})\n"
 
 
 @pytest.mark.parametrize("arguments", [[], ["--gpu-memory", "6GiB"]], ids=["adapter alone", "guarded"])
@@ -29,6 +27,16 @@ def test_tensorflow_needs_a_fresh_process_for_another_cap(simulate, tmp_path):
     suites.check_tensorflow(project.run(*FIGURES, framework="tensorflow"))
 
 
+def test_cupy_is_capped_test_by_test(simulate, tmp_path):
+    project = Project(tmp_path, simulate(), test_it=connected(suites.CUPY, "cupy"))
+    suites.check_cupy(project.run(*FIGURES))
+
+
+def test_jax_needs_a_fresh_process_for_another_cap(simulate, tmp_path):
+    project = Project(tmp_path, simulate(), test_it=connected(suites.JAX, "jax"))
+    suites.check_jax(project.run(*FIGURES))
+
+
 def test_a_leak_outside_any_framework_shows_once_it_passes_the_overhead(simulate, tmp_path):
     code = """
         def test_context(): cuda.start(); cuda.free(cuda.allocate(2000))
@@ -39,10 +47,5 @@ def test_a_leak_outside_any_framework_shows_once_it_passes_the_overhead(simulate
 
 
 def test_the_example_passes_with_the_command_of_its_workflow(simulate, tmp_path):
-    steps = yaml.safe_load((EXAMPLE / "gpu-tests.yml").read_text())["jobs"]["test"]["steps"]
-    (command,) = [step["run"].split() for step in steps if step.get("name") == "Test"]
-    arguments = [word for word in command[1:] if not word.startswith("--junitxml")]
-    project = Project(tmp_path, simulate(cards=[16384]))
-    shutil.copy(EXAMPLE / "test_segmenter.py", tmp_path)
-    result = project.run(*arguments, env={"PYTEST_XDIST_AUTO_NUM_WORKERS": "1"}, framework="torch")
-    result.assert_passed(3)
+    project, one_worker = Project(tmp_path, simulate(cards=[16384])), {"PYTEST_XDIST_AUTO_NUM_WORKERS": "1"}
+    suites.run_the_example(project, env=one_worker, framework="torch").assert_passed(3)
