@@ -25,6 +25,8 @@ _NEEDED = (
 )
 # It also imports ssl and threading, which these must patch first. They load no driver.
 _PATCHERS = ("gevent", "eventlet", "greenlet")
+# The other ways in `os` to start a program go through these.
+_LAUNCHERS = ("system", "execv", "execve", "posix_spawn", "posix_spawnp")
 _RUNTIME = "gpu_share._runtime.activation"
 _LARGEST_FILE = 1 << 20
 
@@ -49,6 +51,9 @@ def _arm() -> None:
     _import_hook.after_import(
         "subprocess", lambda subprocess: _precede(subprocess.Popen, "_execute_child", lambda *_: True)
     )
+    for launcher in _LAUNCHERS:
+        if hasattr(os, launcher):
+            _precede(os, launcher, lambda *_: True)
 
 
 def _on_import(name: str) -> None:
@@ -141,6 +146,8 @@ def _precede(owner: object, name: str, is_native: "Callable[..., bool]") -> None
             _prepare()
         return original(*arguments, **options)
 
+    if owner is os:  # Pool.map(os.system, commands) pickles it by name
+        preceded.__module__, preceded.__qualname__ = "os", name
     setattr(owner, name, preceded)
 
 

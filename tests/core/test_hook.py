@@ -39,10 +39,23 @@ def test_ssl_is_not_imported_before_a_library_that_patches_it(simulate):
     assert gpu.python(code, env=CAPPED).stdout == "False\n1728\n"
 
 
-def test_a_mere_launcher_guards_a_child_that_has_no_hook(simulate):
-    code = """
-        import subprocess, sys
-        subprocess.run([sys.executable, "-S", "-c", sys.argv[1]], check=True)
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "import subprocess; subprocess.run(argv, check=True)",
+        "os.system(shlex.join(argv))",
+        "pickle.loads(pickle.dumps(os.system))(shlex.join(argv))",
+        "os.execvp(argv[0], argv)",
+        "os.execvpe(argv[0], argv, os.environ)",
+        "os.spawnv(os.P_WAIT, argv[0], argv)",
+        "os.waitpid(os.posix_spawnp(argv[0], argv, os.environ), 0)",
+    ],
+)
+def test_a_mere_launcher_guards_a_child_that_has_no_hook(simulate, launch):
+    code = f"""
+        import os, pickle, shlex, sys
+        argv = [sys.executable, "-S", "-c", sys.argv[1]]
+        {launch}
     """
     assert simulate().python(code, FILL, env=CAPPED).stdout == "1728\n"
 
