@@ -64,7 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if not session.config.option.collectonly and any(map(_asks, session.items)):
+    if not session.config.option.collectonly and any(map(asks, session.items)):
         _capping(session.config).get_ready()
 
 
@@ -74,7 +74,8 @@ def gpu_memory(request: pytest.FixtureRequest) -> GpuMemory:
     return _capping(request.config).for_fixture(request.node)
 
 
-def _asks(item: pytest.Item) -> bool:
+def asks(item: pytest.Item) -> bool:
+    """Whether a test has the marker or the fixture."""
     return item.get_closest_marker(NAME) is not None or NAME in getattr(item, "fixturenames", ())
 
 

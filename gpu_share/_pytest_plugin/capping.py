@@ -9,7 +9,7 @@ import pytest
 
 import gpu_share
 from gpu_share._errors import GpuShareError, NotEnforcedError
-from gpu_share._pytest_plugin import NAME, holdings, isolation, marker, report
+from gpu_share._pytest_plugin import NAME, asks, holdings, isolation, marker, report
 from gpu_share._pytest_plugin.marker import Marker
 from gpu_share._pytest_plugin.peaks import Meter
 from gpu_share._runtime.activation import runtime
@@ -91,6 +91,11 @@ class _Test:
         self._final_before = final
 
 
+def _is_our_fault(call: pytest.CallInfo[None]) -> bool:
+    error = call.excinfo and call.excinfo.value
+    return isinstance(error, pytest.fail.Exception) and str(error).startswith("gpu-share:")
+
+
 class Capping:
     """The hooks around each test. Registered once a run, a marker or the fixture has asked."""
 
@@ -110,7 +115,7 @@ class Capping:
 
     def for_fixture(self, item: pytest.Item) -> GpuMemory:
         if self._test is None:
-            self._begin(item, asks=True)
+            self._begin(item, needs_gpu=True)
         return GpuMemory(self._test, self._fault)
 
     @pytest.hookimpl(tryfirst=True)
@@ -128,9 +133,9 @@ class Capping:
         return True
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        asks = item.get_closest_marker(NAME) is not None
-        if asks or self._config.getoption("gpu_memory_report"):
-            self._begin(item, asks=asks)
+        # Not left to the fixture: one of wider scope comes first, and may need the GPU.
+        if asks(item) or self._config.getoption("gpu_memory_report"):
+            self._begin(item, needs_gpu=asks(item))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -150,6 +155,11 @@ class Capping:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         made = yield
+        if hasattr(made, "wasxfail") and _is_our_fault(call):  # not the failure that the test expects
+            del made.wasxfail
+            made.outcome = "failed"
+        if made.failed and call.when == "setup" and self._fault:
+            made.sections.append(("gpu-share", self._fault))
         if made.failed and self._notes and call.excinfo and "gpu-share:" in str(call.excinfo.value):
             made.sections.append(("gpu-share", "\n".join(self._notes)))
         return made
@@ -166,12 +176,12 @@ class Capping:
             self._no_gpu = holdings.no_gpu()
         return None if self._no_gpu else runtime.books
 
-    def _begin(self, item: pytest.Item, *, asks: bool) -> None:
+    def _begin(self, item: pytest.Item, *, needs_gpu: bool) -> None:
         try:
             if books := self._ready():
                 is_child = isolation.is_child(self._config)
                 self._test = _Test(books, marker.read(item), may_isolate=not is_child)
-            elif asks:
+            elif needs_gpu:
                 self._go_without_gpu()
         except GpuShareError as error:
             self._fault = f"gpu-share: {error}"

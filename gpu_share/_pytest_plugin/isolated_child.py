@@ -1,8 +1,10 @@
 """The fresh process of an isolated test: the parent's command line again, capped from the start, for one test."""
 
 import contextlib
+import ctypes
 import json
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Generator, Iterator
@@ -15,6 +17,7 @@ import pytest
 from gpu_share._runtime.activation import runtime
 
 PLUGIN = "gpu-share-isolated"
+_PR_SET_PDEATHSIG = 1
 
 # Options that start workers, choose other tests, wait for a person, or write the parent's files.
 _PARENTS_BUSINESS: dict[str, object] = {
@@ -40,6 +43,7 @@ class Order:
     basetemp: str | None
     #: The parent's stdout and stderr, when it captures nothing.
     terminal: list[int]
+    parent: int
 
 
 def names(item: pytest.Item) -> list[str]:
@@ -50,10 +54,19 @@ def names(item: pytest.Item) -> list[str]:
 def begin(config: pytest.Config, order_file: str) -> None:
     """Cap this process before a conftest file can start a framework."""
     order = Order(**json.loads(Path(order_file).read_text()))
+    _end_with(order.parent)
     cap = contextlib.ExitStack()
     cap.enter_context(runtime.tightened(order.size, order.source))
     config.add_cleanup(cap.close)
     config.pluginmanager.register(_Child(config, order), PLUGIN)
+
+
+def _end_with(parent: int) -> None:
+    """A run that is killed must not leave a test behind that holds the GPU and the run's reservation."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != parent:
+            os._exit(1)
 
 
 class _Child:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import pytest; sys.exit(pytest.main())"
 )
 _LAST_LINES = 60
+_SECONDS_TO_REPORT = 10
 
 
 def is_child(config: pytest.Config) -> bool:
@@ -91,21 +93,37 @@ def _start_and_wait(item: pytest.Item, mark: Marker, folder: Path) -> int:
             results=str(folder / "results"),
             basetemp=str(temporaries.mktemp("isolated")) if temporaries else None,
             terminal=terminal,
+            parent=os.getpid(),
         )
         (folder / "order").write_text(json.dumps(vars(order)))
         # pytest-cov begins by erasing the data that this run is writing.
         extra = ["--no-cov"] if config.pluginmanager.has_plugin("_cov") else []
         search_path = json.dumps(list(map(str, sys.path)))
         sys.stdout.flush()
-        return subprocess.run(
+        child = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, search_path, *extra, *map(str, config.invocation_params.args)],
             cwd=config.invocation_params.dir,
             env={**os.environ, ISOLATED: str(folder / "order")},
             stdout=stack.enter_context((folder / "output").open("wb")),
             stderr=subprocess.STDOUT,
             pass_fds=terminal,
-            check=False,
-        ).returncode
+        )
+        stack.enter_context(child)
+        stack.callback(child.kill)
+        return _wait(child, Path(order.results))
+
+
+def _wait(child: subprocess.Popen[bytes], results: Path) -> int:
+    try:
+        return child.wait()
+    except pytest.fail.Exception:
+        # pytest-timeout's alarm rings here first. Over there it can show the line that hangs, and the output.
+        child.send_signal(signal.SIGALRM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_SECONDS_TO_REPORT)
+        if child.returncode != pytest.ExitCode.TESTS_FAILED or not results.exists():
+            raise
+        return child.returncode
 
 
 def _revive(item: pytest.Item, data: dict[str, Any]) -> pytest.TestReport:

@@ -2,12 +2,14 @@
 
 import gc
 import sys
+import unittest
 from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
+from _pytest.skipping import evaluate_xfail_marks
 
 from gpu_share import _budget
 from gpu_share._devices import cuda_driver
@@ -24,6 +26,7 @@ Live = Counter[tuple[int, str]]
 _UNKNOWN_OWNER = "CUDA"
 # The others keep scratch space and small constants on the card for themselves.
 _EXACT, _SLACK = ("torch", "cupy"), MIB
+_KEPT_INSTANCE = ". pytest keeps `self` until the run ends, so delete its attributes in teardown_method"
 
 
 class Leaks:
@@ -38,6 +41,8 @@ class Leaks:
     @pytest.fixture(autouse=True)
     def _gpu_memory_leaks(self, request: pytest.FixtureRequest) -> Iterator[None]:
         self._before, self._passed = self._measure(), False
+        attributes = getattr(request.instance, "__dict__", {})
+        inborn = set(attributes)
         yield
         before, self._before = self._before, None
         # A failed test's traceback keeps its tensors.
@@ -46,7 +51,11 @@ class Leaks:
             arguments.update(
                 dict.fromkeys(arguments.keys() - {"request"})
             )  # pytest lets go of them only later
-            self._verdict = "; ".join(_leaks(before, self._measure())) or None
+            if isinstance(request.instance, unittest.TestCase):  # and of this
+                for name in attributes.keys() - inborn:
+                    del attributes[name]
+            if leaks := _leaks(before, self._measure()):
+                self._verdict = "; ".join(leaks) + (_KEPT_INSTANCE if attributes.keys() - inborn else "")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
@@ -60,10 +69,10 @@ class Leaks:
             self._before = before + (self._measure() - start)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         if report.when == "call":
-            self._passed = report.passed
+            self._passed = call.excinfo is None  # the report of a strict xfail says otherwise
         return report
 
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -73,6 +82,7 @@ class Leaks:
         for report in runtestprotocol(item, log=False, nextitem=nextitem):
             if report.when == "call" and self._verdict:
                 report.outcome, report.longrepr = "failed", f"gpu-share: the test left {self._verdict}"
+                _heed_xfail(item, report)
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
@@ -85,6 +95,14 @@ class Leaks:
             pools.trim(runtime.books, lambda _: 0)
             self._settled = _live()
         return self._settled
+
+
+def _heed_xfail(item: pytest.Item, report: pytest.TestReport) -> None:
+    """A known leak can be marked like any other known failure."""
+    vars(report).pop("wasxfail", None)
+    expected = None if item.config.getoption("runxfail") else evaluate_xfail_marks(item)
+    if expected and expected.raises is None:
+        report.outcome, report.wasxfail = "skipped", expected.reason
 
 
 def _live() -> Live:

@@ -17,7 +17,7 @@ from gpu_share._pytest_plugin import WORKER, shares, whole_run
 from gpu_share._pytest_plugin.whole_run import Asked
 from gpu_share._runtime.activation import runtime
 from gpu_share._settings import Settings
-from gpu_share._sizes import Amount, Limit, mib
+from gpu_share._sizes import Amount, Limit, mib, spell
 from gpu_share_adapters import guard
 
 
@@ -92,11 +92,18 @@ class Controller:
         )
 
     def _refuse_too_many(self, workers: int) -> None:
-        if self._split and 0 < (most := self._split.most()) < workers:
+        if (split := self._split) is None:
+            return
+        overhead = f"the context and libraries take about {mib(min(split.overheads.values()))}"
+        if 0 < (most := split.most()) < workers:
             raise SettingsError(
-                f"{self._asked} does not fit {workers} workers: each would get {mib(self._split.share(workers))}, "
-                f"of which the context and libraries take about {mib(min(self._split.overheads.values()))}. "
-                f"The largest count that works is -n {most}"
+                f"{self._asked} does not fit {workers} workers: each would get {mib(split.share(workers))}, "
+                f"of which {overhead}. The largest count that works is -n {most}"
+            )
+        if workers > 1 and split.total < split.least_share():
+            raise SettingsError(
+                f"{self._asked} is below the overhead of even one worker: {overhead}. "
+                f"The least that works for -n {workers} is {spell(workers * split.least_share())}"
             )
 
     def _reserve(self, need: _ledger.Request, workers: int) -> tuple[_ledger.Reservation, list[Card]]:

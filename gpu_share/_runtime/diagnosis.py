@@ -51,7 +51,7 @@ def _job_is_full(account: Account, room: int, requested: int | None) -> str | No
     return (
         f"gpu-share: your cap for the whole job refused this, not the card: its processes hold {mib(state.job_used)} "
         f"of {mib(state.job_limit)} on GPU {account.device}. Run fewer at once, or raise "
-        "GPU_SHARE_JOB_LIMIT or --memory."
+        "GPU_SHARE_JOB_LIMIT or --memory (under pytest, --gpu-memory)."
     )
 
 

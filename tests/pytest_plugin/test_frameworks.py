@@ -46,6 +46,43 @@ def test_a_leak_outside_any_framework_shows_once_it_passes_the_overhead(simulate
     Project(tmp_path, simulate(), test_it=code).run("--gpu-memory-leaks").assert_only(test_large="failed")
 
 
+def test_what_a_test_keeps_on_self_is_a_leak_only_where_pytest_keeps_self(simulate, tmp_path):
+    code = """
+        import unittest
+
+        class TestOld(unittest.TestCase):
+            def setUp(self): self.page = cuda.start() or Block()
+            def test_dropped(self): pass
+
+        class TestNew:
+            def setup_method(self): self.page = Block()
+            def test_kept(self): pass
+
+        class Block:
+            def __init__(self): self.address = cuda.allocate(2000)
+            def __del__(self): cuda.free(self.address)
+    """
+    result = Project(tmp_path, simulate(), test_it=code).run("--gpu-memory-leaks")
+    result.assert_only(test_kept="failed")
+    assert "teardown_method" in result.cases["test_kept"].text
+
+
+def test_a_known_leak_can_be_marked_xfail(simulate, tmp_path):
+    code = """
+        @pytest.mark.xfail(reason="known")
+        def test_lax(): cuda.start(); cuda.allocate(2000)
+
+        @pytest.mark.xfail(reason="known", strict=True)
+        def test_strict(): cuda.allocate(2000)
+
+        @pytest.mark.xfail(raises=KeyError)
+        def test_expects_another_failure(): cuda.allocate(2000)
+    """
+    result = Project(tmp_path, simulate(), test_it=code).run("--gpu-memory-leaks")
+    result.assert_only(test_lax="skipped", test_strict="skipped", test_expects_another_failure="failed")
+    assert "1 failed, 2 xfailed" in result.output
+
+
 def test_the_example_passes_with_the_command_of_its_workflow(simulate, tmp_path):
     project, one_worker = Project(tmp_path, simulate(cards=[16384])), {"PYTEST_XDIST_AUTO_NUM_WORKERS": "1"}
     suites.run_the_example(project, env=one_worker, framework="torch").assert_passed(3)

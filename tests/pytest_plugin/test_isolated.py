@@ -1,5 +1,9 @@
 """`isolated=True` keeps everything that pytest shows of a test."""
 
+import signal
+import time
+
+from host_memory.jobs import wait_until_gone
 from pytest_plugin.inner import Project
 
 CONFTEST = """
@@ -107,3 +111,37 @@ def test_a_test_that_cannot_be_found_again_or_runs_out_of_time_fails(simulate, t
     assert list(result.outcomes.values()) == ["failed", "failed"], result.output
     assert "its name must be the same in every run" in result.output
     assert "Timeout" in result.cases["test_slow"].text
+
+
+def hanging(gpu, folder, *arguments):
+    """A run whose isolated test hangs, and that test's PID."""
+    code = """
+        import time
+
+        @pytest.mark.gpu_memory("1GiB", isolated=True)
+        def test_hangs():
+            print("before", "the hang")
+            os.symlink(str(os.getpid()), "pid")
+            time.sleep(200)
+    """
+    project = Project(folder, gpu, test_it=code)
+    run = gpu.start(project.command(*arguments), env=project.variables(), cwd=folder)
+    while not (folder / "pid").is_symlink():
+        assert run.poll() is None, run.communicate()
+        time.sleep(0.01)
+    return run, int(str((folder / "pid").readlink()))
+
+
+def test_a_time_limit_shows_where_the_test_hangs_and_what_it_printed(simulate, tmp_path):
+    run, _ = hanging(simulate(), tmp_path, "--timeout", "100")
+    run.send_signal(signal.SIGALRM)  # as when the time is up
+    output = run.communicate()[0]
+    assert run.returncode == 1
+    for shown in ("Timeout", "test_it.py:", "before the hang"):
+        assert shown in output
+
+
+def test_the_fresh_process_ends_with_a_run_that_is_terminated(simulate, tmp_path):
+    run, child = hanging(simulate(), tmp_path)
+    run.terminate()
+    wait_until_gone(child)

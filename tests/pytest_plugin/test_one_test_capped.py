@@ -185,3 +185,38 @@ def test_when_a_gpu_is_required_they_fail_instead(simulate, tmp_path, arguments,
     )
     result.assert_only(test_marked="failed", test_with_fixture="failed")
     assert "no GPU" in result.cases["test_marked"].text
+
+
+def test_the_lack_of_a_gpu_is_told_before_a_wider_fixture_meets_it(simulate, tmp_path):
+    code = """
+        @pytest.fixture(scope="module")
+        def model():
+            cuda.start()
+
+        def test_it(model, gpu_memory): pass
+    """
+    project, hidden = Project(tmp_path, simulate(), test_it=code), {"CUDA_VISIBLE_DEVICES": ""}
+    project.run(env=hidden).assert_only(test_it="skipped")
+    required = project.run("--require-gpu", env=hidden)
+    assert required.status == 1
+    assert "--require-gpu forbids skipping" in required.output
+
+
+def test_xfail_does_not_hide_a_cap_that_cannot_hold(simulate, tmp_path):
+    code = """
+        pytestmark = pytest.mark.xfail(reason="known")
+
+        @pytest.mark.gpu_memory("2 gigs")
+        def test_marker(): pass
+
+        def test_fixture(gpu_memory):
+            gpu_memory.cap("2 gigs")
+
+        @pytest.mark.gpu_memory("1GiB")
+        def test_too_large():
+            cuda.start()
+            cuda.allocate(2000)
+    """
+    result = Project(tmp_path, simulate(), test_it=code).run()
+    result.assert_only(test_marker="failed", test_fixture="failed", test_too_large="skipped")
+    assert "2 failed, 1 xfailed" in result.output

@@ -128,6 +128,7 @@ def test_auto_picks_the_workers_that_fit_and_avoids_a_full_card(simulate, tmp_pa
     [
         (["--gpu-memory", "2GiB", "-n", "6"], "The largest count that works is -n 5"),
         (["--gpu-memory", "100MiB", "-n", "2"], "below the overhead"),
+        (["--gpu-memory", "100MiB", "-n", "2"], "The least that works for -n 2 is 704MiB"),
         (["--gpu-memory", "12GiB", "-n", "2"], "does not fit on the GPUs"),
         (["--gpu-memory", "12GiB"], "--gpu-memory 12GiB is more than the 8,192 MiB"),
         (["--gpu-memory", "8"], "--gpu-memory is '8': a bare number is ambiguous; write 8GiB"),
