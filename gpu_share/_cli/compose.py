@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from gpu_share import _devices, _settings
-from gpu_share._compose import container, fit, override, project
+from gpu_share._compose import container, document, files, fit, override, project
 from gpu_share._errors import SettingsError
 from gpu_share._sizes import parse_size
 from gpu_share._text import read_text
@@ -40,46 +40,64 @@ def command(
         gpu-share compose --card 24GiB -o compose.override.yaml
         docker compose up
     """
-    files = list(given) or project.find(Path())
-    common = _settings.load(program="", env_file=env_file or _settings_beside(files))
-    values = project.variables(common.env_file, os.environ)
-    if not given and (listed := project.listed(values)):
-        files = [file for file in listed if not (output and _is_our_own(file, output))]
-    files, missing = project.with_included(files, values)
+    common = _settings.load(
+        program="", env_file=env_file or _settings_beside(list(given) or files.find(Path()))
+    )
+    values = files.variables(common.env_file, os.environ)
+    chosen = list(given) or _usual_files(values, output)
+    inputs, missing = files.with_included(chosen, values)
     environ = {**os.environ, **_settings.for_children(common)}  # the file is read once, for it may be a pipe
     services = {
         service: _settings.load(program=service.name, environ=environ)
-        for service in project.services(files, names, values)
+        for service in project.services(inputs, names, values)
     }
+    in_force = {service: container.in_force(service, settings) for service, settings in services.items()}
     if card is not None:
-        fit.check(services, _card_size(card))
+        fit.check(in_force, _card_size(card))
     text = override.render(services, _VENDORS[vendor] if vendor else container.local_vendor())
     concerns = [
-        *override.concerns(services, common),
+        *override.concerns(in_force, common),
         *(f"the services of {name!r} get no cap: it is included, but is no local file" for name in missing),
-        output and project.why_unread(output, values),
+        output and files.why_unread(output, chosen, values),
     ]
     for concern in filter(None, concerns):
         click.echo(f"gpu-share: warning: {concern}", err=True)
     if output is None or str(output) == "-":
         click.echo(text.encode(), nl=False)
     else:
-        _refuse_input_as_output(output, [*files, *filter(None, [common.env_file])])
+        _refuse_input_as_output(output, [*inputs, *filter(None, [common.env_file])])
         _write(output, text, force=force)
 
 
-def _settings_beside(files: list[Path]) -> Path | None:
+def _usual_files(values: dict[str, str], output: Path | None) -> list[Path]:
+    """What `docker compose` reads when it is given no file, less what we have written or are to replace."""
+    if listed := files.listed(values):
+        return [file for file in listed if not (_is_output(file, output) and _is_ours(file))]
+    main = files.find(Path())
+    overrides = files.usual_override(Path()) if main else []
+    return main + [file for file in overrides if not (_is_output(file, output) or _is_ours(file))]
+
+
+def _settings_beside(inputs: list[Path]) -> Path | None:
     """Compose's own choice of `.env`, unless the operator has named a file."""
-    if files and not os.environ.get(_settings.variable("env_file")) and (files[0].parent / ".env").is_file():
-        return files[0].parent / ".env"
+    if (
+        inputs
+        and not os.environ.get(_settings.variable("env_file"))
+        and (inputs[0].parent / ".env").is_file()
+    ):
+        return inputs[0].parent / ".env"
     return None
 
 
-def _is_our_own(file: Path, output: Path) -> bool:
+def _is_output(file: Path, output: Path | None) -> bool:
+    return output is not None and os.path.realpath(file) == os.path.realpath(output)
+
+
+def _is_ours(file: Path) -> bool:
     """COMPOSE_FILE must list the override too. A hand-written file stays an input, and so is never replaced."""
-    if os.path.realpath(file) != os.path.realpath(output):
-        return False
-    return not file.exists() or override.is_ours(read_text(file, limit=project.LARGEST_FILE, what="--output"))
+    return not file.exists() or override.is_ours(
+        read_text(file, limit=document.LARGEST_FILE, what="the override")
+    )
 
 
 def _card_size(text: str) -> int:

@@ -1,6 +1,7 @@
 """`gpu-share show`: the settings in force, and where each came from."""
 
 import json
+import os
 from typing import Any
 
 import click
@@ -24,10 +25,13 @@ def command(program: str, env_file: str | None, as_json: bool, style: str | None
     """Print the settings in force and where each came from."""
     if as_json and style:
         raise click.UsageError("--json and --format each choose the output; give one of them")
+    program = os.path.basename(program)
     settings = _settings.load(program=program, env_file=env_file)
     if style:
         from gpu_share._compose import formats
 
+        if concern := formats.overrides_left_out(settings, program):
+            click.echo(f"gpu-share: warning: {concern}", err=True)
         click.echo(formats.render(settings, style).rstrip("\n"))  # type: ignore[arg-type]
         return
     shown = {

@@ -1,9 +1,11 @@
 """What one container needs in order to run under given settings, whichever tool starts it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_share import _devices, _settings
+from gpu_share._compose.project import Service
 from gpu_share._errors import SettingsError
 from gpu_share._settings import Settings
 from gpu_share._sizes import MIB, spell
@@ -31,6 +33,15 @@ def plan(settings: Settings) -> Container:
     """The container for one program's settings."""
     variables = _settings.as_variables(settings) | {_settings.variable("state_dir"): LEDGER_TARGET}
     return Container(variables, _ram(settings), settings.state_dir)
+
+
+def in_force(service: Service, settings: Settings) -> Settings:
+    """What a service will run under: the override's variables, on top of its own."""
+    environ = service.variables | plan(settings).variables
+    try:
+        return _settings.load(program="", environ=environ, env_file=os.devnull)
+    except SettingsError as error:
+        raise type(error)(f"in the `environment` or `env_file` of {service.name}: {error}") from None
 
 
 def local_vendor() -> str:

@@ -1,5 +1,6 @@
 """Settings for a single container: an env file, or flags for `docker run` or `apptainer exec`."""
 
+import difflib
 import re
 import shlex
 from typing import Literal
@@ -9,6 +10,7 @@ from gpu_share._compose import container
 from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
 from gpu_share._errors import SettingsError
 from gpu_share._log import log
+from gpu_share._process import override_key
 from gpu_share._settings import Settings
 
 Format = Literal["env", "docker", "apptainer"]
@@ -22,6 +24,16 @@ def render(settings: Settings, format: Format) -> str:
         return _env_file(settings)
     flags = _docker if format == "docker" else _apptainer
     return shlex.join(flags(settings, amd=container.local_vendor() == _devices.AMD))
+
+
+def overrides_left_out(settings: Settings, program: str) -> str | None:
+    """A warning if `program` is missing, or looks like a misspelling of one that has settings of its own."""
+    known, key = _settings.overridden_programs(settings), override_key(program)
+    if known and not program:
+        return f"settings that end in __{', __'.join(known)} are left out; name the container's program with --program"
+    if key not in known and (near := difflib.get_close_matches(key[:255], known, n=1, cutoff=0.85)):
+        return f"no setting ends in __{key}, so the common ones hold; did you mean --program {near[0]}?"
+    return None
 
 
 def _env_file(settings: Settings) -> str:

@@ -28,16 +28,22 @@ def is_ours(text: str) -> bool:
 
 
 def concerns(services: Mapping[Service, Settings], common: Settings) -> Iterator[str]:
-    """What would leave a container with less of a limit than its operator may think."""
+    """What would leave a container with less of a limit than its operator may think, given what is in force."""
+    keys = {override_key(service.name) for service in services}
     for service, settings in services.items():
         if not _budget.limits(settings):
             yield (
                 f"{service.name} gets the GPU without a cap; set {_settings.variable('memory_limit')}, "
                 "or name only the services that use the GPU"
             )
-    keys = {override_key(service.name) for service in services}
-    if unused := [f"__{key}" for key in _settings.overridden_programs(common) if key not in keys]:
-        yield f"settings that end in {', '.join(unused)} are left out: no service in the override has that name"
+        if own := _other_endings(settings, keys):
+            yield f"{service.name} has settings of its own that end in {own}; they hold there, and --card omits them"
+    if unused := _other_endings(common, keys):
+        yield f"settings that end in {unused} are left out: no service in the override has that name"
+
+
+def _other_endings(settings: Settings, keys: set[str]) -> str:
+    return ", ".join(f"__{key}" for key in _settings.overridden_programs(settings) if key not in keys)
 
 
 def _entry(service: Service, settings: Settings, vendor: str) -> dict[str, Any]:
@@ -47,13 +53,16 @@ def _entry(service: Service, settings: Settings, vendor: str) -> dict[str, Any]:
     if planned.ram:
         # memswap_limit counts RAM and swap together. Compose refuses a file whose two RAM keys differ.
         entry |= {"mem_limit": planned.ram, "memswap_limit": planned.ram}
-        resources["limits"] = {"memory": planned.ram}
+        if service.may_have("limits"):
+            resources["limits"] = {"memory": planned.ram}
     if vendor == _devices.AMD:
         entry["devices"] = [f"{device}:{device}" for device in AMD_DEVICES]
     elif not service.reserves_gpus:  # ours would be added to its own, and give it every GPU
-        resources["reservations"] = {
-            "devices": [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
-        }
+        every_gpu = [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
+        if service.may_have("reservations"):
+            resources["reservations"] = {"devices": every_gpu}
+        else:
+            entry["gpus"] = every_gpu
     if resources:
         entry["deploy"] = {"resources": resources}
     return entry | {"volumes": [_ledger_mount(planned)]}

@@ -82,7 +82,7 @@ def test_a_bad_compose_file_is_refused_without_being_quoted(project, text, words
 KEYS = st.sampled_from(
     [
         *("deploy", "resources", "reservations", "devices", "device_ids", "count", "capabilities", "gpus"),
-        *("extends", "service", "replicas", "scale", "runtime", "environment"),
+        *("extends", "service", "replicas", "scale", "runtime", "environment", "env_file", "path", "source"),
     ]
 )
 VALUES = st.recursive(

@@ -48,6 +48,9 @@ def test_two_services_on_an_8_gib_card(project, env, status):
         (f"a: {on('0')}, b: {on('${SECOND}')}", 0),
         (f"a: {on('1')}, b: {on('${SECOND}')}", 2),
         (f"a: {on('0')}, b: {{runtime: nvidia, environment: [NVIDIA_VISIBLE_DEVICES=1]}}", 0),
+        ("a: {devices: [nvidia.com/gpu=0]}, b: {devices: [{source: nvidia.com/gpu=1}]}", 0),
+        (f"a: {{devices: [nvidia.com/gpu=1]}}, b: {on('1')}", 2),
+        (f"a: {{devices: [nvidia.com/gpu=all]}}, b: {on('1')}", 2),
         ("a: {deploy: {replicas: 2}}", 2),
         ("a: {scale: '${WORKERS:-2}'}", 2),
         ("a: {scale: '${SECOND:-2}'}", 0),
@@ -67,3 +70,30 @@ def test_a_container_numbers_its_gpus_from_zero(project):
 def test_an_unknown_number_of_replicas_is_not_guessed(project):
     project.write("services: {a: {scale: '${UNSET_WORKERS}'}}", CAP)
     assert "'${UNSET_WORKERS}' replicas" in project.refusal("--card", "8GiB")
+
+
+@pytest.mark.parametrize(
+    ("own", "env", "status"),
+    [
+        ("environment: {GPU_SHARE_MEMORY_LIMIT: 5g}", "", 2),
+        ("environment: [GPU_SHARE_MEMORY_LIMIT=5g]", "", 2),
+        ("environment: ['GPU_SHARE_MEMORY_LIMIT=${BIG}']", "BIG=5g", 2),
+        ("environment: ['GPU_SHARE_MEMORY_LIMIT=${BIG}']", "", 0),
+        ("env_file: big.env", "", 2),
+        ("env_file: [{path: absent.env, required: false}, {path: big.env}]", "", 2),
+        ("env_file: [big.env], environment: [GPU_SHARE_MEMORY_LIMIT=1g]", "", 0),
+        ("env_file: big.env", "GPU_SHARE_MEMORY_LIMIT=1g", 0),
+        ("environment: [GPU_SHARE_RESERVE=true]", CAP, 0),
+    ],
+)
+def test_a_services_own_settings_count_where_the_override_leaves_them(project, own, env, status):
+    project.write(f"services: {{a: {{scale: 2, {own}}}}}", env)
+    (project.folder / "big.env").write_text(f"TOKEN=hunter2\n{CAP}")
+    assert ("add up" in project.run("--card", "8GiB", status=status).stderr) == bool(status)
+
+
+def test_a_bad_setting_of_a_services_own_is_refused_with_its_place(project):
+    project.write("services: {a: {environment: [GPU_SHARE_MEMORY_LIMT=2g]}}")
+    message = project.refusal("--card", "8GiB")
+    assert "`env_file` of a: GPU_SHARE_MEMORY_LIMT" in message
+    assert "did you mean GPU_SHARE_MEMORY_LIMIT?" in message

@@ -194,3 +194,48 @@ def test_an_override_that_compose_would_pass_over_is_pointed_out(project, env, o
     project.write(env=CAP + env)
     (project.folder / other).write_text("services: {}")
     assert warning in project.run("-o", "compose.override.yaml").stderr
+
+
+def test_an_override_beside_no_compose_file_or_another_is_pointed_out(project):
+    project.write(env=CAP)
+    (project.folder / "deploy").mkdir()
+    shutil.copy("compose.yaml", "deploy")
+    elsewhere = ("--env-file", ".env", "-f", "deploy/compose.yaml", "-o")
+    assert "name both with -f" in project.run(*elsewhere, "compose.override.yaml").stderr
+    assert project.run(*elsewhere, "deploy/compose.override.yaml").stderr == ""
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "cpus: 2",
+        "pids_limit: 100",
+        "mem_reservation: 1g",
+        "cpus: 2, mem_limit: 1g, deploy: {resources: {limits: {cpus: '2', memory: 1g}}}",
+        "mem_reservation: 1g, deploy: {resources: {reservations: {memory: 1g}}}",
+    ],
+)
+def test_a_service_with_limits_of_its_own_stays_valid(project, own):
+    project.write(f"services: {{a: {{image: i, {own}}}}}", CAP + "GPU_SHARE_HOST_MEMORY_LIMIT=4GiB")
+    service = project.config()["services"]["a"]
+    assert int(service["mem_limit"]) == int(service["memswap_limit"]) == 4 * GIB
+    assert [request["count"] for request in reservations(service) + service.get("gpus", [])] == [-1]
+
+
+def test_a_hand_written_override_is_part_of_the_project(project):
+    project.write("services: {a: {image: i}}", CAP)
+    (project.folder / "compose.override.yaml").write_text(
+        "services: {a: {scale: 4, gpus: [{device_ids: ['1']}]}, c: {image: i}}"
+    )
+    services = yaml.safe_load(project.run().stdout)["services"]
+    assert {name: "deploy" in service for name, service in services.items()} == {"a": False, "c": True}
+    assert "a 4 x 2,048 MiB" in project.refusal("--card", "8GiB")
+
+
+def test_a_services_own_settings_stay_its_own_and_count_as_a_cap(project):
+    own = "[GPU_SHARE_JOB_LIMIT=3g, GPU_SHARE_MEMORY_LIMIT__KRAKEN=1g]"
+    project.write(f"services: {{a: {{image: i, environment: {own}}}}}")
+    result = project.run()
+    [warning] = result.stderr.splitlines()
+    assert "a has settings of its own that end in __KRAKEN" in warning
+    assert "LIMIT" not in result.stdout

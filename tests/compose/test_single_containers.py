@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from gpu_share import _devices, _settings
+from gpu_share._cli import main
 from gpu_share._compose import container
 from gpu_share._compose.formats import render
 from gpu_share._errors import SettingsError
@@ -98,3 +100,20 @@ def test_show_prints_the_flags_alone(tmp_path):
 def test_a_container_without_a_cap_is_pointed_out(caplog, program, warned):
     render(_settings.load(program=program, environ={"GPU_SHARE_MEMORY_LIMIT__OCR": "2g"}), "docker")
     assert ("no GPU cap" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(
+    ("program", "cap", "warning"),
+    [
+        ("/usr/bin/ocrd-kraken-segment", "1GiB", ""),
+        ("ocrd-tesserocr-recognize", "2GiB", ""),
+        ("ocrd-kraken-segmnt", "2GiB", "did you mean --program OCRD_KRAKEN_SEGMENT?"),
+        ("", "2GiB", "__OCRD_KRAKEN_SEGMENT are left out"),
+    ],
+)
+def test_an_override_that_was_probably_meant_is_pointed_out(project, program, cap, warning):
+    project.write(env="GPU_SHARE_MEMORY_LIMIT=2g\nGPU_SHARE_MEMORY_LIMIT__OCRD_KRAKEN_SEGMENT=1g")
+    result = CliRunner().invoke(main, ["show", "--format", "env", "--program", program])
+    assert result.stdout == f"GPU_SHARE_MEMORY_LIMIT={cap}\n"
+    assert warning in result.stderr
+    assert bool(result.stderr) == bool(warning)

@@ -1,0 +1,93 @@
+"""Which files make up a Compose project, and whether Compose will read ours."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from gpu_share._compose.document import at, documents, items, scalar
+from gpu_share._sizes import MIB
+from gpu_share._text import read_text
+
+_USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+# Compose reads the first of these that exists.
+_OVERRIDES = (
+    "compose.override.yml",
+    "compose.override.yaml",
+    "docker-compose.override.yml",
+    "docker-compose.override.yaml",
+)
+_DEEPEST_INCLUDE = 20
+
+
+def find(folder: Path) -> list[Path]:
+    """The file that Compose would pick in a folder, if there is one."""
+    return [folder / name for name in _USUAL_NAMES if (folder / name).is_file()][:1]
+
+
+def usual_override(folder: Path) -> list[Path]:
+    """The override that Compose would add to it, if there is one."""
+    return [folder / name for name in _OVERRIDES if (folder / name).is_file()][:1]
+
+
+def listed(values: Mapping[str, str]) -> list[Path]:
+    """The files in COMPOSE_FILE, which Compose takes instead."""
+    names = values.get("COMPOSE_FILE", "").split(values.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
+    return [Path(name) for name in names if name]
+
+
+def why_unread(output: Path, project: Sequence[Path], values: Mapping[str, str]) -> str | None:
+    """Why `docker compose up` would not read an override that has one of the usual names, or another by it."""
+    if output.name not in _OVERRIDES:
+        return None
+    if files := listed(values):
+        if os.path.realpath(output) in map(os.path.realpath, files):
+            return None
+        return f"Compose will not read {output}, so no cap will hold, until you add it to COMPOSE_FILE"
+    if project and os.path.realpath(project[0]) not in map(os.path.realpath, find(output.parent)):
+        return f"Compose will not add {output} to {project[0]} by itself, so no cap holds until you name both with -f"
+    names = [name for name in _OVERRIDES if name == output.name or (output.parent / name).is_file()]
+    if len(names) == 1:
+        return None
+    return (
+        f"Compose reads only one override by itself, {names[0]}, and not {' or '.join(names[1:])}; "
+        "name all the files with -f or in COMPOSE_FILE"
+    )
+
+
+def variables(env_file: Path | None, environ: Mapping[str, str]) -> dict[str, str]:
+    """What Compose puts in place of `${NAME}`. Used to count replicas and GPUs, and never written."""
+    text = read_text(env_file, limit=MIB, what="the settings file") if env_file else ""
+    bindings = parse_stream(io.StringIO(text))
+    return {each.key: each.value for each in bindings if each.key and each.value} | dict(environ)
+
+
+def with_included(files: Sequence[Path], values: Mapping[str, str]) -> tuple[list[Path], list[str]]:
+    """The files, each after those that it includes; and what is included that is no local file."""
+    found, missing, seen = [], [], set()
+
+    def visit(file: Path, depth: int) -> None:
+        if os.path.realpath(file) in seen or depth > _DEEPEST_INCLUDE:
+            return
+        seen.add(os.path.realpath(file))
+        for name in _includes(file, values):
+            if os.path.isfile(file.parent / name):
+                visit(file.parent / name, depth + 1)
+            else:
+                missing.append(f"a URL in {file}" if "@" in name else name)
+        found.append(file)
+
+    for file in files:
+        visit(file, 0)
+    return found, missing
+
+
+def _includes(file: Path, values: Mapping[str, str]) -> Iterator[str]:
+    if not file.is_file():  # a pipe can be read only once
+        return
+    for document in documents(file):
+        for entry in items(at(document, "include")):
+            path = at(entry, "path") or entry
+            yield from filter(None, (scalar(each, values) for each in items(path) or [path]))
