@@ -5,6 +5,7 @@ python benchmarks/caps.py [peaks] [tenants] [throughput] [start] [ocr]
 
 import contextlib
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -59,18 +60,29 @@ def tenants() -> None:
 
 
 def throughput() -> None:
-    """ResNet-50 training at batch 32. The processes take turns, and a second uncapped one shows the noise."""
+    """ResNet-50 training at batch 32. The processes take turns, and a second uncapped one shows the noise.
+
+    Without the guard a thread watches closely for the first ten seconds, so those are timed apart.
+    """
     cases = {"uncapped": {}, "uncapped again": {}, **modes(8192)}
     del cases["PyTorch's own"]
     with contextlib.ExitStack() as stack:
         processes = {name: stack.enter_context(_start("throughput", cases[name])) for name in cases}
-        rounds = [{name: float(_ask(process)) for name, process in processes.items()} for _ in range(16)][1:]
+        for process in processes.values():
+            process.stdout.readline()
+
+        def rounds(count: int) -> list[dict[str, float]]:
+            orders = (random.sample(list(cases), len(cases)) for _ in range(count))
+            return [{name: float(_ask(processes[name])) for name in order} for order in orders]
+
+        early = rounds(5)
+        time.sleep(6)
+        settled = rounds(60)
         for process in processes.values():
             process.communicate()
     for name in list(cases)[1:]:
-        print(
-            f"throughput, {name}: {statistics.median(r['uncapped'] / r[name] for r in rounds):.3f} of uncapped"
-        )
+        first, later = (statistics.median(r["uncapped"] / r[name] for r in part) for part in (early, settled))
+        print(f"throughput, {name}: {later:.3f} of uncapped; {first:.3f} in the first seconds")
 
 
 def start() -> None:

@@ -73,6 +73,8 @@ def tenant() -> Any:
 def throughput() -> Any:
     """Times ten training steps at each line on stdin, so that two processes can take turns."""
     step = _training_step(32)
+    step()
+    print("ready", flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()
         for _ in range(10):

@@ -46,7 +46,7 @@ def _fill(device: int, allocate: fillers.Allocate, kept: list[object], before: d
             allocated += _BLOCK
     except Exception as refusal:
         error = f"{type(refusal).__name__}: {refusal}"
-    own = cards.measured_use(card)
+    own = _devices.own_memory(card)
     now, earlier, free = _used(card), before.get(card.uuid), cards.free(card)
     return {
         "device": device,

@@ -20,6 +20,7 @@ __all__ = [
     "memory",
     "obstacles",
     "order_is_certain",
+    "own_memory",
     "process_memory",
     "selected",
     "variables",
@@ -83,3 +84,10 @@ def memory(card: Card) -> Memory | None:
 def process_memory(card: Card) -> dict[int, int] | None:
     """Bytes by process ID, or None if unknown. In a container the IDs may be the host's."""
     return amd.process_memory(card) if card.vendor == AMD else nvidia.process_memory(card)
+
+
+def own_memory(card: Card) -> int | None:
+    """This process's entry in `process_memory`, in fewer queries: it is polled beside the program's work."""
+    pid = os.getpid()
+    processes = amd.process_memory(card) if card.vendor == AMD else nvidia.process_memory(card, pid)
+    return (processes or {}).get(pid)

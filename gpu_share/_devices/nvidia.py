@@ -47,14 +47,15 @@ def memory(card: Card) -> Memory | None:
     return None if handle is None else _memory(handle)[0]
 
 
-def process_memory(card: Card) -> dict[int, int] | None:
-    """Bytes by process, under the IDs that the driver gives."""
+def process_memory(card: Card, wanted: int | None = None) -> dict[int, int] | None:
+    """Bytes by process, under the IDs that the driver gives. Once `wanted` is found, others may be left out."""
     handle = _handle(card)
     processes = None if handle is None else nvml.ask("DeviceGetComputeRunningProcesses", handle)
     if processes is None or any(process.usedGpuMemory is None for process in processes):
         return None
     # Clients of an MPS server are listed apart from it.
-    clients = nvml.ask("DeviceGetMPSComputeRunningProcesses", handle) or []
+    is_found = any(process.pid == wanted for process in processes)
+    clients = [] if is_found else nvml.ask("DeviceGetMPSComputeRunningProcesses", handle) or []
     return {p.pid: p.usedGpuMemory for p in [*clients, *processes] if p.usedGpuMemory is not None}
 
 

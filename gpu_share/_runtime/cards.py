@@ -36,14 +36,9 @@ def shown_total(device: int) -> int | None:
     return started.total if started else None
 
 
-def measured_use(card: Card) -> int | None:
-    """What nvidia-smi shows for this process, if it shows anything."""
-    return (_devices.process_memory(card) or {}).get(os.getpid())
-
-
 def own_use(device: int, card: Card) -> int | None:
     """What nvidia-smi shows for this process; else the guard's count; else None."""
-    if (measured := measured_use(card)) is not None:
+    if (measured := _devices.own_memory(card)) is not None:
         return measured
     state = guard.state(device)
     return state.used or None if state else None

@@ -8,13 +8,14 @@ CYCLE = """
 import gpu_share, time
 gpu_share.apply()
 from rig import cuda
+from gpu_share import _devices
 from gpu_share._runtime import cards
 cuda.start()
 
 def kept_after(mib):
     cuda.free_async(cuda.allocate_async(mib))
     cuda.synchronize()
-    return (cards.measured_use(cards.find(0)) >> 20) - 300
+    return (_devices.own_memory(cards.find(0)) >> 20) - 300
 """
 
 
