@@ -75,8 +75,11 @@ def gpu_memory(request: pytest.FixtureRequest) -> GpuMemory:
 
 
 def asks(item: pytest.Item) -> bool:
-    """Whether a test has the marker or the fixture."""
-    return item.get_closest_marker(NAME) is not None or NAME in getattr(item, "fixturenames", ())
+    """Whether a test has the marker or the fixture. A project's own fixture or parameter may have that name."""
+    if item.get_closest_marker(NAME):
+        return True
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).get(NAME, ())
+    return any(last.func.__module__ == __name__ or NAME in last.argnames for last in definitions[-1:])
 
 
 def _capping(config: pytest.Config, *, whole_run: bool = False) -> Capping:

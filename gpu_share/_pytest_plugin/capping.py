@@ -133,8 +133,8 @@ class Capping:
         return True
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        # Not left to the fixture: one of wider scope comes first, and may need the GPU.
-        if asks(item) or self._config.getoption("gpu_memory_report"):
+        # The lack of a GPU is not left to the fixture: one of wider scope comes first, and may meet it.
+        if self._no_gpu or item.get_closest_marker(NAME) or self._config.getoption("gpu_memory_report"):
             self._begin(item, needs_gpu=asks(item))
 
     @pytest.hookimpl(wrapper=True)

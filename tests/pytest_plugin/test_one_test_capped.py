@@ -220,3 +220,20 @@ def test_xfail_does_not_hide_a_cap_that_cannot_hold(simulate, tmp_path):
     result = Project(tmp_path, simulate(), test_it=code).run()
     result.assert_only(test_marker="failed", test_fixture="failed", test_too_large="skipped")
     assert "2 failed, 1 xfailed" in result.output
+
+
+def test_a_projects_own_gpu_memory_is_left_alone(simulate, tmp_path):
+    code = """
+        @pytest.mark.parametrize("gpu_memory", [8])
+        def test_parameter(gpu_memory): pass
+
+        class TestOwn:
+            @pytest.fixture
+            def gpu_memory(self): return 8
+            def test_fixture(self, gpu_memory): pass
+
+        def test_ours(gpu_memory): pass
+    """
+    result = Project(tmp_path, simulate(), test_it=code).run(env={"CUDA_VISIBLE_DEVICES": ""})
+    result.assert_only(test_ours="skipped")
+    assert len(result.cases) == 3
