@@ -34,7 +34,7 @@ class Watched:
 
 def shown(pid: int) -> int:
     """MiB that a process holds on the first GPU now."""
-    return (_devices.process_memory(_devices.visible()[0]) or {}).get(pid, 0) // MIB
+    return (_devices.used_by(_devices.visible()[0], pid) or 0) // MIB
 
 
 def environment(variables: Mapping[str, str]) -> dict[str, str]:

@@ -39,6 +39,11 @@ def estimate_overhead(card: Card) -> int:
     return context + LIBRARIES
 
 
+def least_cap(overhead: int) -> int:
+    """The smallest cap that works beside this overhead, rounded up to whole MiB."""
+    return -(-(overhead + LEAST_SHARE) // MIB) * MIB
+
+
 def limits(settings: Settings) -> dict[str, Limit]:
     """Every limit that bounds one process, by its field."""
     fraction = settings.memory_fraction and Limit.everywhere(Amount(ratio=settings.memory_fraction))
@@ -122,7 +127,7 @@ def _refuse_above_card(settings: Settings, found: Cap, index: int, card: Card) -
 
 
 def _refuse_below_overhead(found: Cap, index: int) -> None:
-    least = -(-(found.overhead + LEAST_SHARE) // MIB) * MIB
+    least = least_cap(found.overhead)
     if found.size < least:
         raise SettingsError(
             f"{found.source} gives {mib(found.size)} on GPU {index}, which is below the overhead: the context and "

@@ -73,7 +73,7 @@ def _watch(child: "subprocess.Popen[bytes]") -> dict[str, int]:
     try:
         for _ in range(int(_LONGEST_SECONDS / _SAMPLE_SECONDS)):
             for card in _devices.visible():
-                used = (_devices.process_memory(card) or {}).get(child.pid, 0)
+                used = _devices.used_by(card, child.pid) or 0
                 peaks[card.uuid] = max(peaks.get(card.uuid, 0), used)
             try:
                 child.wait(_SAMPLE_SECONDS)

@@ -1,6 +1,7 @@
 """The child of `gpu-share check`: fills each GPU through one framework, and writes down what happened."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -46,7 +47,7 @@ def _fill(device: int, allocate: fillers.Allocate, kept: list[object], before: d
             allocated += _BLOCK
     except Exception as refusal:
         error = f"{type(refusal).__name__}: {refusal}"
-    own = _devices.own_memory(card)
+    own = _devices.used_by(card, os.getpid())
     now, earlier, free = _used(card), before.get(card.uuid), cards.free(card)
     return {
         "device": device,

@@ -24,12 +24,16 @@ _DEEPEST_INCLUDE = 20
 
 def find(folder: Path) -> list[Path]:
     """The file that Compose would pick in a folder, if there is one."""
-    return [folder / name for name in _USUAL_NAMES if (folder / name).is_file()][:1]
+    return _first(folder, _USUAL_NAMES)
 
 
 def usual_override(folder: Path) -> list[Path]:
     """The override that Compose would add to it, if there is one."""
-    return [folder / name for name in _OVERRIDES if (folder / name).is_file()][:1]
+    return _first(folder, _OVERRIDES)
+
+
+def _first(folder: Path, names: Sequence[str]) -> list[Path]:
+    return [folder / name for name in names if (folder / name).is_file()][:1]
 
 
 def listed(values: Mapping[str, str]) -> list[Path]:

@@ -51,13 +51,17 @@ class Service:
 def services(files: Sequence[Path], names: Sequence[str], values: Mapping[str, str]) -> list[Service]:
     """The named services, or else all, of `files`. Without files, names are taken on trust."""
     read = functools.cache(_read)
+    settings_in = functools.cache(lambda path: [(key, text) for key, text, _ in env_file.read(path, values)])
     found: dict[str, Service] = {}
     for file in files:
         for name in read(file):
             for folder, body in _with_ancestors(file, name, read, values):
                 found[name] = _amended(found.get(name, Service(name)), body, values)
                 if not names or name in names:
-                    found[name] = _with_settings(found[name], body, folder, values)
+                    from_files = [
+                        pair for path in _env_files(body, folder, values) for pair in settings_in(path)
+                    ]
+                    found[name] = _with_settings(found[name], from_files, body, values)
     for name in names:
         _check_name(name, "the command line")
         if files and name not in found:
@@ -111,13 +115,8 @@ def _amended(service: Service, body: dict[str, Any], values: Mapping[str, str]) 
 
 
 def _with_settings(
-    service: Service, body: dict[str, Any], folder: Path, values: Mapping[str, str]
+    service: Service, from_files: list[tuple[str, str]], body: dict[str, Any], values: Mapping[str, str]
 ) -> Service:
-    from_files = tuple(
-        (key, text)
-        for file in _env_files(body, folder, values)
-        for key, text, _ in env_file.read(file, values)
-    )
     # Compose puts nothing in place of a variable that is not set.
     from_environment = tuple(
         (key, "" if text.startswith("$") else text)
@@ -126,7 +125,7 @@ def _with_settings(
     )
     return replace(
         service,
-        from_files=service.from_files + from_files,
+        from_files=(*service.from_files, *from_files),
         from_environment=service.from_environment + from_environment,
     )
 

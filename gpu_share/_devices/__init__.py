@@ -20,9 +20,9 @@ __all__ = [
     "memory",
     "obstacles",
     "order_is_certain",
-    "own_memory",
     "process_memory",
     "selected",
+    "used_by",
     "variables",
     "visible",
 ]
@@ -81,13 +81,14 @@ def memory(card: Card) -> Memory | None:
     return amd.memory(card) if card.vendor == AMD else nvidia.memory(card)
 
 
-def process_memory(card: Card) -> dict[int, int] | None:
-    """Bytes by process ID, or None if unknown. In a container the IDs may be the host's."""
-    return amd.process_memory(card) if card.vendor == AMD else nvidia.process_memory(card)
+def process_memory(card: Card, wanted: int | None = None) -> dict[int, int] | None:
+    """Bytes by process ID, or None if unknown. In a container the IDs may be the host's.
+
+    Once `wanted` is found others may be left out, which spares a query.
+    """
+    return amd.process_memory(card) if card.vendor == AMD else nvidia.process_memory(card, wanted)
 
 
-def own_memory(card: Card) -> int | None:
-    """This process's entry in `process_memory`, in fewer queries: it is polled beside the program's work."""
-    pid = os.getpid()
-    processes = amd.process_memory(card) if card.vendor == AMD else nvidia.process_memory(card, pid)
-    return (processes or {}).get(pid)
+def used_by(card: Card, pid: int) -> int | None:
+    """What nvidia-smi shows for one process, if it shows anything."""
+    return (process_memory(card, pid) or {}).get(pid)

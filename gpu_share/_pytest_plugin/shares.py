@@ -20,10 +20,6 @@ class Split:
         """What each worker gets. One alone gets the very size that was asked for."""
         return self.total // workers // MIB * MIB if workers > 1 else self.total
 
-    def least_share(self) -> int:
-        """The smallest share that works on any of the cards, in whole MiB."""
-        return -(-(min(self.overheads.values()) + LEAST_SHARE) // MIB) * MIB
-
     def most(self) -> int:
         """The largest number of workers that works; 0 if none does."""
         return self._largest(self.total, comfortable=False)

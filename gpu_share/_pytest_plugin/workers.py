@@ -94,16 +94,17 @@ class Controller:
     def _refuse_too_many(self, workers: int) -> None:
         if (split := self._split) is None:
             return
-        overhead = f"the context and libraries take about {mib(min(split.overheads.values()))}"
+        overhead = min(split.overheads.values())
+        taken = f"the context and libraries take about {mib(overhead)}"
         if 0 < (most := split.most()) < workers:
             raise SettingsError(
                 f"{self._asked} does not fit {workers} workers: each would get {mib(split.share(workers))}, "
-                f"of which {overhead}. The largest count that works is -n {most}"
+                f"of which {taken}. The largest count that works is -n {most}"
             )
-        if workers > 1 and split.total < split.least_share():
+        if workers > 1 and split.total < (least := _budget.least_cap(overhead)):
             raise SettingsError(
-                f"{self._asked} is below the overhead of even one worker: {overhead}. "
-                f"The least that works for -n {workers} is {spell(workers * split.least_share())}"
+                f"{self._asked} is below the overhead of even one worker: {taken}. "
+                f"The least that works for -n {workers} is {spell(workers * least)}"
             )
 
     def _reserve(self, need: _ledger.Request, workers: int) -> tuple[_ledger.Reservation, list[Card]]:

@@ -38,7 +38,7 @@ def shown_total(device: int) -> int | None:
 
 def own_use(device: int, card: Card) -> int | None:
     """What nvidia-smi shows for this process; else the guard's count; else None."""
-    if (measured := _devices.own_memory(card)) is not None:
+    if (measured := _devices.used_by(card, os.getpid())) is not None:
         return measured
     state = guard.state(device)
     return state.used or None if state else None

@@ -5,7 +5,7 @@ import pytest
 from rig import Card
 
 CYCLE = """
-import gpu_share, time
+import gpu_share, os, time
 gpu_share.apply()
 from rig import cuda
 from gpu_share import _devices
@@ -15,7 +15,7 @@ cuda.start()
 def kept_after(mib):
     cuda.free_async(cuda.allocate_async(mib))
     cuda.synchronize()
-    return (_devices.own_memory(cards.find(0)) >> 20) - 300
+    return (_devices.used_by(cards.find(0), os.getpid()) >> 20) - 300
 """
 
 
