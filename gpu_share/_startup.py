@@ -27,7 +27,7 @@ _NEEDED = (
 _PATCHERS = ("gevent", "eventlet", "greenlet")
 # The other ways in `os` to start a program go through these.
 _LAUNCHERS = ("system", "execv", "execve", "posix_spawn", "posix_spawnp")
-_RUNTIME = "gpu_share._runtime.activation"
+_RUNTIME = "gpu_share._api.activation"
 _LARGEST_FILE = 1 << 20
 
 _prepared = False
@@ -79,7 +79,7 @@ def _on_start() -> None:
 
 def _on_framework() -> None:
     global _prepared
-    from gpu_share._runtime.activation import runtime
+    from gpu_share._api.activation import runtime
 
     runtime.apply({})
     _prepared = True
@@ -90,7 +90,7 @@ def _prepare_at_start() -> None:
     from gpu_share._errors import NotEnforcedError, NotEnforcedWarning
 
     try:
-        from gpu_share._runtime.activation import runtime
+        from gpu_share._api.activation import runtime
 
         runtime.prepare({})
     except (NotEnforcedError, NotEnforcedWarning) as error:
@@ -106,7 +106,7 @@ def _prepare() -> None:
     from gpu_share._errors import NotEnforcedError, NotEnforcedWarning
 
     try:
-        from gpu_share._runtime.activation import runtime
+        from gpu_share._api.activation import runtime
 
         runtime.prepare_once()
     except Exception as error:  # also ours to report: a module of the program's may hide one that we import

@@ -14,9 +14,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpu_share._batch import ray_nodes
-from gpu_share._batch.ray_worker import REQUEST, Admitted
 from gpu_share._errors import SettingsError
+from gpu_share._ray import nodes as ray_nodes
+from gpu_share._ray.worker import REQUEST, Admitted
 from gpu_share._sizes import MIB, parse_size
 
 __all__ = ["remote", "resources"]

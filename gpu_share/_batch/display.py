@@ -62,7 +62,7 @@ def _lines(batch: Scheduler) -> Iterator[Callable[[], None]]:
     def update() -> None:
         nonlocal said, told_wait
         now = time.monotonic()
-        stuck = bool(batch.engine.obstacle) and not batch.running and now - start > 1
+        stuck = bool(batch.executor.obstacle) and not batch.running and now - start > 1
         if now - said >= _QUIET_SECONDS or (stuck and not told_wait):
             log.info("%d of %d done, %s", batch.done, batch.total, _doing(batch))
             said, told_wait = now, stuck
@@ -71,7 +71,7 @@ def _lines(batch: Scheduler) -> Iterator[Callable[[], None]]:
 
 
 def _doing(batch: Scheduler) -> str:
-    waiting = f"; the next waits: {batch.engine.obstacle}" if batch.engine.obstacle else ""
+    waiting = f"; the next waits: {batch.executor.obstacle}" if batch.executor.obstacle else ""
     return f"{len(batch.running)} running, {batch.failed} failed{waiting}"
 
 

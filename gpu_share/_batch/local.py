@@ -12,8 +12,8 @@ from pathlib import Path
 from signal import SIGKILL
 
 from gpu_share import _devices, _launch, _ledger
-from gpu_share._batch import host_limited, sentinel
-from gpu_share._batch.engine import Attempt, Dealer, Ending
+from gpu_share._batch import host_limited, orphan_killer
+from gpu_share._batch.executor import Attempt, Ending, RoundRobin
 from gpu_share._batch.plans import Ceiling, Plan
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._ledger import Request, Reservation, usage
@@ -33,7 +33,7 @@ class _Running:
     since: float
 
 
-class LocalEngine:
+class LocalExecutor:
     """See `Engine`. Jobs start in `folder`, by default the current one."""
 
     def __init__(
@@ -50,11 +50,11 @@ class LocalEngine:
         self._inside = _ledger.rejoin(environ)
         self._ledger = _ledger.Ledger(settings.state_dir, environ)
         self._needs: dict[Plan, Request | None] = {}
-        self._dealer = Dealer()
+        self._round_robin = RoundRobin()
         self._ticket: _ledger.Ticket | None = None
         self._running: dict[Attempt, _Running] = {}
         self._exits: queue.SimpleQueue[tuple[Attempt, Ending]] = queue.SimpleQueue()
-        self._sentinel: sentinel.Sentinel | None = None
+        self._orphan_killer: orphan_killer.OrphanKiller | None = None
         self._published = time.monotonic()
 
     def hold(self, descriptor: int) -> None:
@@ -125,12 +125,12 @@ class LocalEngine:
 
     def stop(self, signal: int, impatient: Callable[[], bool]) -> None:
         self._leave_queue()
-        sentinel.stop([running.process.pid for running in self._running.values()], signal, impatient)
+        orphan_killer.stop([running.process.pid for running in self._running.values()], signal, impatient)
         for attempt in list(self._running):
             self._settle(attempt, Ending(None))
-        if self._sentinel:
-            self._sentinel.close()
-            self._sentinel = None
+        if self._orphan_killer:
+            self._orphan_killer.close()
+            self._orphan_killer = None
 
     def _enqueue(self, attempt: Attempt) -> _ledger.Ticket | None:
         self.check(attempt.plan)
@@ -138,7 +138,7 @@ class LocalEngine:
         if need is None:
             return None
         if not any(need.sizes.values()):
-            dealt = self._dealer.deal(attempt, (card.uuid for card in need.sizes))
+            dealt = self._round_robin.deal(attempt, (card.uuid for card in need.sizes))
             need = replace(need, sizes={card: 0 for card in need.sizes if card.uuid == dealt})
         return self._ledger.enqueue(replace(need, command=attempt.job.command))
 
@@ -155,7 +155,7 @@ class LocalEngine:
         shell = (*host_limited.prefix(ram), *_SHELL) if ram else _SHELL
         argv = [*map(os.fsencode, shell), _encoded(attempt.job.command)]
         try:
-            self._sentinel = self._sentinel or sentinel.Sentinel(self._environ, self._hold)
+            self._orphan_killer = self._orphan_killer or orphan_killer.OrphanKiller(self._environ, self._hold)
             _refusals(attempt).unlink(missing_ok=True)
             with attempt.log.open("ab", buffering=0) as log:
                 process = subprocess.Popen(
@@ -170,7 +170,7 @@ class LocalEngine:
                 )
         except OSError as error:
             raise GpuShareError(f"cannot start the job on line {attempt.job.line}: {error}") from None
-        self._sentinel.watch(process.pid)
+        self._orphan_killer.watch(process.pid)
         running = self._running[attempt] = _Running(process, reservation, time.monotonic())
         threading.Thread(target=self._await, args=(attempt, running), daemon=True).start()
         if reservation:
@@ -183,12 +183,12 @@ class LocalEngine:
         self._exits.put((attempt, Ending(status, time.monotonic() - running.since)))
 
     def _settle(self, attempt: Attempt, ending: Ending) -> Ending:
-        self._dealer.take_back(attempt)
+        self._round_robin.take_back(attempt)
         running = self._running.pop(attempt, None)
         if running is None:
             return ending
-        if self._sentinel:
-            self._sentinel.forget(running.process.pid)
+        if self._orphan_killer:
+            self._orphan_killer.forget(running.process.pid)
         if running.reservation:
             running.reservation.release()
             ending = replace(ending, gpu=running.reservation.cards[0].uuid)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from gpu_share import _budget, _settings
+from gpu_share import _caps, _settings
 from gpu_share._batch.joblist import Job
 from gpu_share._settings import Given, Settings
 from gpu_share._sizes import MIB, Amount, Limit
@@ -20,12 +20,12 @@ class Plan:
     @property
     def capped(self) -> bool:
         """Whether any limit bounds the job."""
-        return bool(_budget.limits(self.settings))
+        return bool(_caps.limits(self.settings))
 
     @property
     def memory(self) -> str | None:
         """What is reserved for the job, as it would be written."""
-        limits = _budget.limits(self.settings)
+        limits = _caps.limits(self.settings)
         limit = limits.get("job_limit") or next(iter(limits.values()), None)
         return str(limit) if limit else None
 
@@ -57,7 +57,7 @@ class Planner:
     def enlarged(self, job: Job, plan: Plan, ceiling: Ceiling) -> Plan | None:
         """Twice every limit, up to the ceiling; None if none can grow. Any of them may be the one it hit."""
         flags, grown = {}, False
-        for field, limit in _budget.limits(plan.settings).items():
+        for field, limit in _caps.limits(plan.settings).items():
             larger = Limit(tuple((key, doubled(amount, ceiling)) for key, amount in limit.entries))
             grown = grown or larger != limit
             text = str(larger.entries[0][1].ratio if field == "memory_fraction" else larger)

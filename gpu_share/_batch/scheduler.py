@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from gpu_share._batch.engine import Attempt, Ending, Engine
+from gpu_share._batch.executor import Attempt, Ending, Executor
 from gpu_share._batch.joblist import Job
 from gpu_share._batch.journal import Journal
 from gpu_share._batch.plans import Planner
@@ -33,13 +33,13 @@ class Result:
     log: Path | None = None
 
 
-def check(jobs: Sequence[Job], source: str, planner: Planner, engine: Engine) -> bool:
+def check(jobs: Sequence[Job], source: str, planner: Planner, executor: Executor) -> bool:
     """Refuse the list if any job could never run, before the first starts. Says whether all have a cap."""
     plans = set()
     for job in jobs:
         try:
             if (plan := planner.plan(job)) not in plans:
-                engine.check(plan)
+                executor.check(plan)
                 plans.add(plan)
         except SettingsError as error:
             raise type(error)(f"{source}, line {job.line}: {error}") from None
@@ -50,9 +50,9 @@ class Scheduler:
     """One run of a list. A job waits for those before it to start, so small ones never starve a large one."""
 
     def __init__(
-        self, jobs: Sequence[Job], planner: Planner, engine: Engine, journal: Journal, *, retry_oom: bool
+        self, jobs: Sequence[Job], planner: Planner, executor: Executor, journal: Journal, *, retry_oom: bool
     ) -> None:
-        self._planner, self.engine, self._journal, self._retry_oom = planner, engine, journal, retry_oom
+        self._planner, self.executor, self._journal, self._retry_oom = planner, executor, journal, retry_oom
         self.results = {
             job.key: Result(job, "skipped" if job.key in journal.succeeded else "not_started") for job in jobs
         }
@@ -91,7 +91,7 @@ class Scheduler:
             while len(self.running) < width and self._has_more() and not self.signals:
                 if not self._ready:
                     self._ready.append(self._first_attempt(self._fresh.popleft()))
-                if not self.engine.offer(self._ready[0]):
+                if not self.executor.offer(self._ready[0]):
                     return
                 self.running.add(self._ready.popleft())
         except GpuShareError as error:  # the jobs that run may finish
@@ -104,7 +104,7 @@ class Scheduler:
         return attempt
 
     def _collect(self, timeout: float) -> list[Result]:
-        ended = self.engine.collect(timeout) if self.running or self._has_more() else []
+        ended = self.executor.collect(timeout) if self.running or self._has_more() else []
         if self.signals:  # Slurm and systemd signal the jobs too, so these may have been cut short
             return []
         results = []
@@ -119,7 +119,7 @@ class Scheduler:
 
     def _conclude(self, attempt: Attempt, ending: Ending) -> None:
         if self._retry_oom and ending.status != 0 and ending.refused:
-            plan = self._planner.enlarged(attempt.job, attempt.plan, self.engine.ceiling())
+            plan = self._planner.enlarged(attempt.job, attempt.plan, self.executor.ceiling())
             if plan:
                 attempt.note(
                     f"the job hit its cap of {attempt.plan.memory}; running it again with {plan.memory}"
@@ -136,7 +136,7 @@ class Scheduler:
 
     def _stop(self) -> None:
         """A job that we stop has not done its work, even if it then exits with 0."""
-        self.engine.stop(self.signals[0] if self.signals else signal.SIGTERM, lambda: len(self.signals) > 1)
+        self.executor.stop(self.signals[0] if self.signals else signal.SIGTERM, lambda: len(self.signals) > 1)
         for attempt in self.running:
             attempt.note("the batch was stopped, and this job with it")
             self._score(attempt, "interrupted", None)

@@ -14,9 +14,9 @@ import click
 
 from gpu_share import _launch, _ledger
 from gpu_share._batch import display, joblist, scheduler
-from gpu_share._batch.engine import Engine
+from gpu_share._batch.executor import Executor
 from gpu_share._batch.journal import Journal
-from gpu_share._batch.local import LocalEngine
+from gpu_share._batch.local import LocalExecutor
 from gpu_share._batch.plans import Planner
 from gpu_share._log import log
 
@@ -68,15 +68,15 @@ def command(
     jobs = joblist.read(file)
     if not jobs:
         log.warning("the list has no commands")
-    engine = _engine(ray, planner, policy)
-    capped = scheduler.check(jobs, "stdin" if file == "-" else file, planner, engine)
-    width = width or engine.width(capped=capped)
-    if not capped and min(width, len(jobs)) > engine.width(capped=False):
+    executor = _executor(ray, planner, policy)
+    capped = scheduler.check(jobs, "stdin" if file == "-" else file, planner, executor)
+    width = width or executor.width(capped=capped)
+    if not capped and min(width, len(jobs)) > executor.width(capped=False):
         log.info("jobs without --memory run side by side with no cap")
     with Journal(Path(logs or _default_logs(file)), resume=resume) as journal:
-        if isinstance(engine, LocalEngine):
-            engine.hold(journal.jobs_lock)
-        batch = scheduler.Scheduler(jobs, planner, engine, journal, retry_oom=retry_oom)
+        if isinstance(executor, LocalExecutor):
+            executor.hold(journal.jobs_lock)
+        batch = scheduler.Scheduler(jobs, planner, executor, journal, retry_oom=retry_oom)
         with display.progress(batch) as show:
             batch.run(width, show)
     _conclude(batch, journal.folder, as_json=as_json)
@@ -92,12 +92,12 @@ def _check_usage(file: str, texts: dict[str, str | None], policy: str | None) ->
         raise click.UsageError("name a file of commands, or pipe them in")
 
 
-def _engine(address: str | None, planner: Planner, policy: str | None) -> Engine:
+def _executor(address: str | None, planner: Planner, policy: str | None) -> Executor:
     if address is None:
-        return LocalEngine(planner.settings, policy=policy or "spread")
-    from gpu_share._batch.cluster import ClusterEngine
+        return LocalExecutor(planner.settings, policy=policy or "spread")
+    from gpu_share._ray.executor import RayExecutor
 
-    return ClusterEngine(address)
+    return RayExecutor(address)
 
 
 def _default_logs(file: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import click
 
-from gpu_share import _budget, _check, _devices, _settings
+from gpu_share import _caps, _check, _devices, _settings
 from gpu_share._check import Result, fillers
 from gpu_share._errors import GpuShareError
 from gpu_share._runtime.reporting import is_installed
@@ -54,7 +54,7 @@ def command(memory: str, program: str, frameworks: tuple[str, ...], as_json: boo
 
 
 def _refuse_what_cannot_be_checked(settings: Settings) -> None:
-    if not _budget.limits(settings):
+    if not _caps.limits(settings):
         raise GpuShareError(
             "nothing to check: no cap is set; give --memory 2GiB, or set GPU_SHARE_MEMORY_LIMIT"
         )
@@ -65,7 +65,7 @@ def _refuse_what_cannot_be_checked(settings: Settings) -> None:
         )
     if _devices.order_is_certain(os.environ):
         for index, card in enumerate(_devices.visible()):
-            _budget.cap(settings, index, card)
+            _caps.cap(settings, index, card)
 
 
 def _line(result: Result) -> str:

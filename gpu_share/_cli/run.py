@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from gpu_share import _budget, _devices, _launch, _ledger, _process, _settings
+from gpu_share import _caps, _devices, _launch, _ledger, _process, _settings
 from gpu_share._cli._card_filters import card_filters
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
@@ -69,7 +69,7 @@ def command(
     _die_of_signals()
     # Inside a reservation, a job that asks for nothing of its own just shares it.
     inside = _ledger.rejoin()
-    wanted = placed or memory or (not inside and (_budget.limits(settings) or settings.reserve))
+    wanted = placed or memory or (not inside and (_caps.limits(settings) or settings.reserve))
     if not inside:
         _say_if_uncapped(settings)
     reservation = None
@@ -109,14 +109,14 @@ def _die_of_signals() -> None:
 def _check_caps(settings: Settings) -> None:
     """What placement would have refused."""
     hidden = _ledger.withheld()
-    if not (hidden or settings.require_gpu or _budget.limits(settings)):
+    if not (hidden or settings.require_gpu or _caps.limits(settings)):
         return
     cards = [] if hidden else _devices.visible()
     if not cards:
         _ledger.go_without_gpu(settings)
-    left_out = [i for i, card in enumerate(cards) if _budget.cap(settings, i, card) is None and card.total]
-    if left_out and _budget.limits(settings):
-        named = _budget.describe_limits(settings)
+    left_out = [i for i, card in enumerate(cards) if _caps.cap(settings, i, card) is None and card.total]
+    if left_out and _caps.limits(settings):
+        named = _caps.describe_limits(settings)
         if len(left_out) == len(cards):
             raise SettingsError(
                 f"{named} names none of the GPUs that this job may use; see gpu-share devices"
@@ -126,9 +126,7 @@ def _check_caps(settings: Settings) -> None:
 
 def _say_if_uncapped(settings: Settings) -> None:
     """Most likely a forgotten flag, or a `.env` in another folder."""
-    bounded = (
-        _budget.limits(settings) or settings.host_memory_limit or _settings.overridden_programs(settings)
-    )
+    bounded = _caps.limits(settings) or settings.host_memory_limit or _settings.overridden_programs(settings)
     if not bounded and _devices.allowed():
         log.warning("the command has no cap; give it one with --memory or GPU_SHARE_MEMORY_LIMIT")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpu_share import _budget, _devices, _settings
+from gpu_share import _caps, _devices, _settings
 from gpu_share._settings import Settings
 from gpu_share._sizes import mib
 
@@ -61,9 +61,7 @@ def _differences(common: Settings, own: Settings) -> dict[str, dict[str, str | N
 
 
 def _gpus(settings: Settings) -> list[dict[str, Any]]:
-    caps = (
-        (index, card, _budget.cap(settings, index, card)) for index, card in enumerate(_devices.visible())
-    )
+    caps = ((index, card, _caps.cap(settings, index, card)) for index, card in enumerate(_devices.visible()))
     return [
         {
             "device": index,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpu_share import _budget
+from gpu_share import _caps
 from gpu_share._compose.project import Service
 from gpu_share._errors import OversubscriptionError, SettingsError
 from gpu_share._settings import Settings, variable
@@ -58,7 +58,7 @@ def _gpus(services: Mapping[Service, Settings]) -> list[str]:
     """The first GPU, and every other that a reservation or a limit names."""
     named = ["0"]
     for service, settings in services.items():
-        limits = _budget.limits(settings).values()
+        limits = _caps.limits(settings).values()
         named += service.gpus or [key for limit in limits for key, _ in limit.entries if key]
     return list(dict.fromkeys(named))
 
@@ -71,7 +71,7 @@ def _cap(service: Service, settings: Settings, gpu: str, card: int) -> int | Non
         index = sorted(service.gpus, key=lambda each: (len(each), each)).index(gpu)
     else:
         return None
-    amounts = (limit.amount(index, gpu) for limit in _budget.limits(settings).values())
+    amounts = (limit.amount(index, gpu) for limit in _caps.limits(settings).values())
     return min((amount.of(card) for amount in amounts if amount), default=None)
 
 

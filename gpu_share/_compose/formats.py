@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Literal
 
-from gpu_share import _budget, _devices, _settings
+from gpu_share import _caps, _devices, _settings
 from gpu_share._compose import container
 from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
 from gpu_share._errors import SettingsError
@@ -18,7 +18,7 @@ Format = Literal["env", "docker", "apptainer"]
 
 def render(settings: Settings, format: Format) -> str:
     """The settings in one of the formats, without a last newline. Flags are quoted for a POSIX shell."""
-    if not _budget.limits(settings):
+    if not _caps.limits(settings):
         log.warning("the container gets no GPU cap; set %s", _settings.variable("memory_limit"))
     if format == "env":
         return _env_file(settings)

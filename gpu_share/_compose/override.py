@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpu_share import _budget, _devices, _settings
+from gpu_share import _caps, _devices, _settings
 from gpu_share._compose import container, yaml_text
 from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
 from gpu_share._compose.project import Service
@@ -31,7 +31,7 @@ def concerns(services: Mapping[Service, Settings], common: Settings) -> Iterator
     """What would leave a container with less of a limit than its operator may think, given what is in force."""
     keys = {override_key(service.name) for service in services}
     for service, settings in services.items():
-        if not _budget.limits(settings):
+        if not _caps.limits(settings):
             yield (
                 f"{service.name} gets the GPU without a cap; set {_settings.variable('memory_limit')}, "
                 "or name only the services that use the GPU"

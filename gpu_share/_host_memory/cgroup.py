@@ -14,8 +14,8 @@ from pathlib import Path
 
 from gpu_share import _process
 from gpu_share._host_memory.hierarchy import OUR_PREFIX, locate, read
-from gpu_share._host_memory.ram_watcher import proc
 from gpu_share._host_memory.ram_watcher.job_cgroup import WATCHER_SUFFIX, JobCgroup, enter
+from gpu_share._os import proc
 
 _SYSTEMD_UNITS = (".service", ".scope", ".slice")
 

@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpu_share._ledger import members, record
-from gpu_share._ledger.descriptors import out_of_the_way, share_lock, try_lock, unlock_and_close, write
 from gpu_share._ledger.record import LedgerError, NewerFormatError, Record
 from gpu_share._log import log
+from gpu_share._os.descriptors import out_of_the_way, share_lock, try_lock, unlock_and_close, write
 
 # Not under TMPDIR, which differs between users, nor in /dev/shm, which systemd empties at a logout.
 DEFAULT = "/tmp/gpu-share"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from gpu_share import _budget, _devices, _settings
+from gpu_share import _caps, _devices, _settings
 from gpu_share._devices import Card, allotment, visibility
 from gpu_share._devices.filters import Filter
 from gpu_share._errors import GpuShareError, OversubscriptionError, SettingsError
@@ -86,7 +86,7 @@ def _sizes(settings: Settings, cards: list[Card], numbering: list[Card]) -> dict
     if refusals and not sizes:
         raise refusals[max(refusals)]
     if not sizes:
-        named = _budget.describe_limits(settings)
+        named = _caps.describe_limits(settings)
         raise SettingsError(f"{named} names none of the GPUs that this job may use; see gpu-share devices")
     return sizes
 
@@ -94,8 +94,8 @@ def _sizes(settings: Settings, cards: list[Card], numbering: list[Card]) -> dict
 def _size(settings: Settings, index: int, card: Card) -> int | None:
     """None for a card that the limits leave out: a job is never placed where it would be uncapped."""
     total = card.total or 0
-    cap = _budget.cap(settings, index, card)
-    if cap is None and _budget.limits(settings):
+    cap = _caps.cap(settings, index, card)
+    if cap is None and _caps.limits(settings):
         return None
     whole_job = settings.job_limit.amount(index, card.uuid) if settings.job_limit else None
     size = whole_job.of(total) if whole_job else cap.size if cap else 0

@@ -9,12 +9,12 @@ from gpu_share import _devices
 from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._ledger import members, pinning, placement, record, usage
-from gpu_share._ledger.descriptors import write
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
 from gpu_share._ledger.record import Record
 from gpu_share._ledger.reservation import Reservation, lineage
 from gpu_share._log import log
+from gpu_share._os.descriptors import write
 from gpu_share._sizes import mib
 
 _LONGEST_COMMAND = 300

@@ -11,10 +11,10 @@ from typing import Any
 from gpu_share import _devices
 from gpu_share._devices import Card
 from gpu_share._ledger import members, record, usage
-from gpu_share._ledger.descriptors import write
 from gpu_share._ledger.folder import NAME, Entry, Folder
 from gpu_share._ledger.record import LedgerError, Record
 from gpu_share._log import log
+from gpu_share._os.descriptors import write
 from gpu_share._sizes import mib
 
 # For this long, process IDs cannot have gone all the way round.

@@ -15,7 +15,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from gpu_share import _budget, _devices, _process, _settings
+from gpu_share import _caps, _devices, _process, _settings
 from gpu_share._errors import GpuShareError
 from gpu_share._log import log
 from gpu_share._profiling import agent, record_file, tree
@@ -81,7 +81,7 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
 
 
 def _gpu(card: _devices.Card, overhead: int | None) -> Gpu:
-    held_back = _budget.estimate_overhead(card) if overhead is None else overhead
+    held_back = _caps.estimate_overhead(card) if overhead is None else overhead
     return Gpu(card.uuid, card.name, card.total and card.total // MIB, to_mib(held_back))
 
 
@@ -122,7 +122,7 @@ def _configured_caps(
         with contextlib.suppress(GpuShareError):
             for index, card in enumerate(visible):
                 if card.uuid in used:
-                    cap = _budget.cap(_settings.load(program=program, environ=environ), index, card)
+                    cap = _caps.cap(_settings.load(program=program, environ=environ), index, card)
                     if cap is not None:
                         caps[program] = max(caps.get(program, 0), cap.size // MIB)
     return caps

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import pytest
 
 from gpu_share import _ledger
+from gpu_share._api.activation import runtime
 from gpu_share._pytest_plugin import ISOLATED, WORKER, isolated_child, leaks, whole_run
 from gpu_share._pytest_plugin.workers import Controller
-from gpu_share._runtime.activation import runtime
 
 
 def begin(config: pytest.Config) -> bool:
@@ -20,17 +20,17 @@ def begin(config: pytest.Config) -> bool:
         asked = whole_run.asked(config)
         order, has_share = os.environ.pop(ISOLATED, None), os.environ.pop(WORKER, None)
         # First of all, because NVML may load the driver, and then the guard is too late.
-        books = runtime.stand_by()
+        budget = runtime.load_guard()
         if getattr(config.known_args_namespace, "gpu_memory_leaks", False):
             config.pluginmanager.register(leaks.Leaks())
         if order:
             isolated_child.begin(config, order)
         elif asked and not has_share:
-            asked = whole_run.lowered(asked, books.settings, alone=not _distributes(config))
+            asked = whole_run.lowered(asked, budget.settings, alone=not _distributes(config))
             if _distributes(config):
-                config.pluginmanager.register(Controller(asked, books.settings, _command()))
+                config.pluginmanager.register(Controller(asked, budget.settings, _command()))
             else:
-                whole_run.take(asked, books.settings, _command(), reserve=_runs_tests(config))
+                whole_run.take(asked, budget.settings, _command(), reserve=_runs_tests(config))
         elif asked:
             _ledger.rejoin()
             runtime.apply({})

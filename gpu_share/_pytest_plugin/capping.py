@@ -8,12 +8,12 @@ from typing import Any
 import pytest
 
 import gpu_share
+from gpu_share._api.activation import runtime
 from gpu_share._errors import GpuShareError, NotEnforcedError
 from gpu_share._pytest_plugin import NAME, asks, holdings, isolation, marker, report
 from gpu_share._pytest_plugin.marker import Marker
 from gpu_share._pytest_plugin.peaks import Meter
-from gpu_share._runtime.activation import runtime
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._sizes import mib
 
 _ADVICE = f"Run the test in a fresh process, with @pytest.mark.{NAME}(size, isolated=True)."
@@ -51,30 +51,30 @@ class GpuMemory:
 class _Test:
     """The caps and the meter of the test that is running."""
 
-    def __init__(self, books: Books, mark: Marker | None, *, may_isolate: bool) -> None:
-        self._books, self._may_isolate = books, may_isolate
+    def __init__(self, budget: ProcessBudget, mark: Marker | None, *, may_isolate: bool) -> None:
+        self._budget, self._may_isolate = budget, may_isolate
         self._marked, self._own = contextlib.ExitStack(), contextlib.ExitStack()
-        self._final_before = holdings.final_limits(books)
+        self._final_before = holdings.final_limits(budget)
         #: Frameworks that started under this test's cap and will keep it, with the cap's source.
         self.stuck: dict[str, str] = {}
         self.limit: int | None = None
-        holdings.shed(books)
+        holdings.shed(budget)
         if mark:
             self._marked.enter_context(runtime.tightened(mark.size, mark.source))
-        self.meter = Meter(books)
+        self.meter = Meter(budget)
 
     def recap(self, cap: Marker) -> None:
         self._note_starts()
         self.meter.read()
         self._own.close()
-        holdings.shed(self._books)
+        holdings.shed(self._budget)
         self._own.enter_context(runtime.tightened(cap.size, cap.source))
         self.meter.forget_samples()
         self.check()
 
     def check(self) -> None:
         """Raise NotEnforcedError if a cap that this test asked for does not hold."""
-        if self._books.ceiling and (gaps := holdings.gaps(self._books, self.meter.samples)):
+        if self._budget.temporary_limit and (gaps := holdings.gaps(self._budget, self.meter.samples)):
             raise NotEnforcedError(f"{'; '.join(gaps)}. {_ADVICE if self._may_isolate else ''}".strip())
 
     def end(self) -> None:
@@ -84,10 +84,14 @@ class _Test:
             self.limit = gpu_share.limit()
 
     def _note_starts(self) -> None:
-        final, ceiling = holdings.final_limits(self._books), self._books.ceiling
+        final, temporary_limit = holdings.final_limits(self._budget), self._budget.temporary_limit
         # Where the run's own cap is the lower one, the framework has what later tests would give it too.
-        if ceiling and self._may_isolate and gpu_share.limit() == ceiling[0]:
-            self.stuck.update(dict.fromkeys(final - self._final_before, f"{mib(ceiling[0])} of {ceiling[1]}"))
+        if temporary_limit and self._may_isolate and gpu_share.limit() == temporary_limit[0]:
+            self.stuck.update(
+                dict.fromkeys(
+                    final - self._final_before, f"{mib(temporary_limit[0])} of {temporary_limit[1]}"
+                )
+            )
         self._final_before = final
 
 
@@ -101,7 +105,7 @@ class Capping:
 
     def __init__(self, config: pytest.Config, *, whole_run: bool) -> None:
         self._config, self._whole_run = config, whole_run
-        self._books: Books | None = None
+        self._budget: ProcessBudget | None = None
         self._no_gpu: str | None = None
         self._test: _Test | None = None
         #: Why the running test must fail instead of being called.
@@ -123,13 +127,13 @@ class Capping:
         if isolation.is_child(self._config) or not item.get_closest_marker(NAME):
             return None
         try:
-            books = self._ready()
-            mark = marker.read(item) if books else None
+            budget = self._ready()
+            mark = marker.read(item) if budget else None
         except GpuShareError:
             return None  # the set-up meets it again, and reports it
-        if not (books and mark and mark.isolated):
+        if not (budget and mark and mark.isolated):
             return None
-        isolation.run(item, nextitem, mark, books)
+        isolation.run(item, nextitem, mark, budget)
         return True
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -169,18 +173,18 @@ class Capping:
             self._test.end()
             self._test = None
 
-    def _ready(self) -> Books | None:
+    def _ready(self) -> ProcessBudget | None:
         """The books, or None without a GPU."""
-        if self._books is None:
-            self._books = runtime.stand_by()
+        if self._budget is None:
+            self._budget = runtime.load_guard()
             self._no_gpu = holdings.no_gpu()
-        return None if self._no_gpu else runtime.books
+        return None if self._no_gpu else runtime.budget
 
     def _begin(self, item: pytest.Item, *, needs_gpu: bool) -> None:
         try:
-            if books := self._ready():
+            if budget := self._ready():
                 is_child = isolation.is_child(self._config)
-                self._test = _Test(books, marker.read(item), may_isolate=not is_child)
+                self._test = _Test(budget, marker.read(item), may_isolate=not is_child)
             elif needs_gpu:
                 self._go_without_gpu()
         except GpuShareError as error:
@@ -189,7 +193,7 @@ class Capping:
     def _go_without_gpu(self) -> None:
         if self._config.getoption("require_gpu"):
             raise GpuShareError(f"{self._no_gpu}, and --require-gpu forbids skipping this test")
-        if self._books and self._books.settings.require_gpu:
+        if self._budget and self._budget.settings.require_gpu:
             raise GpuShareError(f"{self._no_gpu}, and GPU_SHARE_REQUIRE_GPU forbids skipping this test")
         raise pytest.skip.Exception(self._no_gpu or "", _use_item_location=True)
 
@@ -202,7 +206,7 @@ class Capping:
         return None
 
     def _breach_of_the_run(self) -> str | None:
-        gaps = holdings.gaps(runtime.books, {}) if self._whole_run else []
+        gaps = holdings.gaps(runtime.budget, {}) if self._whole_run else []
         return f"gpu-share: {'; '.join(gaps)}." if gaps else None
 
     def _end(self, item: pytest.Item) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpu_share import _devices
 from gpu_share._devices import cuda_driver
 from gpu_share._runtime import cards, pools
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._sizes import mib
 
 
@@ -19,12 +19,12 @@ def no_gpu() -> str | None:
     return f"no GPU ({'; '.join(reasons) or _devices.failure() or 'none was found'})"
 
 
-def used(books: Books) -> dict[int, int | None]:
+def used(budget: ProcessBudget) -> dict[int, int | None]:
     """What nvidia-smi shows for this process on each GPU that it has started on; None where that is unknown."""
     uses = {}
-    for device in range(cuda_driver.count() or max([*books.accounts, -1]) + 1):
-        account = books.accounts.get(device)
-        card = account.card if account else cards.find(device)
+    for device in range(cuda_driver.count() or max([*budget.devices, -1]) + 1):
+        gpu = budget.devices.get(device)
+        card = gpu.card if gpu else cards.find(device)
         use = cards.own_use(device, card) if card else None
         if use or cuda_driver.has_context(device):
             uses[device] = use
@@ -38,38 +38,38 @@ def forget_garbage() -> None:
     gc.collect()
 
 
-def shed(books: Books) -> None:
+def shed(budget: ProcessBudget) -> None:
     """Give back what earlier tests left behind: it would let this one past its cap, or count as its peak."""
-    with books.lock:
-        holds_tensors = any(account.live() for account in books.accounts.values())
+    with budget.lock:
+        holds_tensors = any(gpu.live() for gpu in budget.devices.values())
     if holds_tensors:
         forget_garbage()
-    pools.trim(books, lambda _: 0)
+    pools.trim(budget, lambda _: 0)
 
 
-def gaps(books: Books, peaks: dict[int, int]) -> list[str]:
+def gaps(budget: ProcessBudget, peaks: dict[int, int]) -> list[str]:
     """Each way in which the cap in force does not hold. `peaks` is the most seen on each GPU under that cap."""
-    with books.lock:
-        return [message for _, message in books.failures()] or list(_unseen_gaps(books, peaks))
+    with budget.lock:
+        return [message for _, message in budget.failures()] or list(_unseen_gaps(budget, peaks))
 
 
-def _unseen_gaps(books: Books, peaks: dict[int, int]) -> Iterator[str]:
+def _unseen_gaps(budget: ProcessBudget, peaks: dict[int, int]) -> Iterator[str]:
     """The books know only of frameworks that have an adapter, and only of the present."""
-    for device, use in used(books).items():
+    for device, use in used(budget).items():
         card = cards.find(device)
-        cap = books.cap(device, card) if card else None
+        cap = budget.cap(device, card) if card else None
         if cap is None:
             continue
-        account = books.accounts.get(device)
+        gpu = budget.devices.get(device)
         start = f"the cap of {mib(cap.size)} on GPU {device} is not enforced"
         if (most := max(use or 0, peaks.get(device, 0))) > cap.size:
             yield f"{start}: the process has held {mib(most)}"
-        elif not books.guard.active and not (account and account.tenants):
-            yield f"{start}: no adapter knows what uses this GPU, and the guard is absent: {books.guard.reason}"
+        elif not budget.guard.active and not (gpu and gpu.allocators):
+            yield f"{start}: no adapter knows what uses this GPU, and the guard is absent: {budget.guard.reason}"
 
 
-def final_limits(books: Books) -> set[str]:
+def final_limits(budget: ProcessBudget) -> set[str]:
     """The frameworks that have started with a limit which they cannot change."""
-    with books.lock:
-        tenants = [tenant for account in books.accounts.values() for tenant in account.tenants]
-    return {tenant.framework for tenant in tenants if tenant.is_final}
+    with budget.lock:
+        allocators = [registered for gpu in budget.devices.values() for registered in gpu.allocators]
+    return {registered.framework for registered in allocators if registered.is_final}

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from gpu_share._runtime.activation import runtime
+from gpu_share._api.activation import runtime
 
 PLUGIN = "gpu-share-isolated"
 _PR_SET_PDEATHSIG = 1

@@ -16,7 +16,7 @@ import pytest
 from gpu_share._pytest_plugin import ISOLATED, holdings, isolated_child
 from gpu_share._pytest_plugin.isolated_child import Order
 from gpu_share._pytest_plugin.marker import Marker
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 
 _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import pytest; sys.exit(pytest.main())"
@@ -30,14 +30,14 @@ def is_child(config: pytest.Config) -> bool:
     return config.pluginmanager.has_plugin(isolated_child.PLUGIN)
 
 
-def run(item: pytest.Item, nextitem: pytest.Item | None, mark: Marker, books: Books) -> None:
+def run(item: pytest.Item, nextitem: pytest.Item | None, mark: Marker, budget: ProcessBudget) -> None:
     """The whole protocol of one test."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     # The last test left its module's fixtures for this one, and the next may belong elsewhere.
     leaving = pytest.CallInfo.from_call(
         lambda: item.session._setupstate.teardown_exact(nextitem), "teardown", reraise=KeyboardInterrupt
     )
-    holdings.shed(books)  # under a cap on the whole run, what we hold is missing over there
+    holdings.shed(budget)  # under a cap on the whole run, what we hold is missing over there
     reports: list[pytest.TestReport] = []
     running = pytest.CallInfo.from_call(
         lambda: reports.extend(_run_elsewhere(item, mark)), "call", reraise=KeyboardInterrupt

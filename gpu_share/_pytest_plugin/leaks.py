@@ -11,13 +11,13 @@ import pytest
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_xfail_marks
 
-from gpu_share import _budget
+from gpu_share import _caps
+from gpu_share._api.activation import runtime
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError
 from gpu_share._pytest_plugin import holdings
 from gpu_share._runtime import cards, pools
-from gpu_share._runtime.activation import runtime
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._sizes import KIB, MIB, mib
 
 # Bytes in use, by GPU and by who has allocated them.
@@ -92,7 +92,7 @@ class Leaks:
         if _live() != self._settled:
             holdings.forget_garbage()
             _drop_workspaces()
-            pools.trim(runtime.books, lambda _: 0)
+            pools.trim(runtime.budget, lambda _: 0)
             self._settled = _live()
         return self._settled
 
@@ -107,27 +107,25 @@ def _heed_xfail(item: pytest.Item, report: pytest.TestReport) -> None:
 
 def _live() -> Live:
     try:
-        books = runtime.books
+        budget = runtime.budget
     except GpuShareError as error:
         raise pytest.fail.Exception(f"gpu-share: {error}", pytrace=False) from None
     live = Live()
-    for device, use in holdings.used(books).items():
+    for device, use in holdings.used(budget).items():
         cuda_driver.synchronize(device)
-        account = books.accounts.get(device)
-        readers = (
-            [(t.framework, t.allocator.live) for t in account.tenants if t.allocator.live] if account else []
-        )
+        gpu = budget.devices.get(device)
+        readers = [(t.framework, t.allocator.live) for t in gpu.allocators if t.allocator.live] if gpu else []
         for framework, read in readers:
             live[device, framework] += read()
-        if not (account and account.tenants):
-            live[device, _UNKNOWN_OWNER] = max(0, (use or 0) - _overhead(books, device))
+        if not (gpu and gpu.allocators):
+            live[device, _UNKNOWN_OWNER] = max(0, (use or 0) - _overhead(budget, device))
     return live
 
 
-def _overhead(books: Books, device: int) -> int:
+def _overhead(budget: ProcessBudget, device: int) -> int:
     """The driver's figure does not tell allocations from the context and kernels, which stay for good."""
-    stated = books.settings.overhead
-    return stated or _budget.estimate_overhead(cards.find(device) or cards.UNKNOWN)
+    stated = budget.settings.overhead
+    return stated or _caps.estimate_overhead(cards.find(device) or cards.UNKNOWN)
 
 
 def _leaks(before: Live, after: Live) -> list[str]:

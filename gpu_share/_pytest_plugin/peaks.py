@@ -13,7 +13,7 @@ from gpu_share import _import_hook
 from gpu_share._profiling import allocators
 from gpu_share._profiling.allocators import Reading
 from gpu_share._pytest_plugin import holdings
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 
 _SAMPLE_SECONDS = 0.005
 
@@ -23,8 +23,8 @@ _running: list["Meter"] = []
 class Meter:
     """Samples the driver's figure, and adds the allocators' own peaks for spikes between two samples."""
 
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, budget: ProcessBudget) -> None:
+        self._budget = budget
         #: The highest sample on each GPU since `forget_samples`.
         self.samples: dict[int, int] = {}
         #: The most that the frameworks' tensors took on one GPU; None if no framework tells.
@@ -72,10 +72,10 @@ class Meter:
 
     def _given_back(self, framework: str, reading: Reading) -> int:
         """How much more an allocator once held than it does now."""
-        account = self._books.accounts.get(reading.device)
+        gpu = self._budget.devices.get(reading.device)
         ours = (
-            [tenant.allocator for tenant in account.tenants if tenant.framework == framework]
-            if account
+            [registered.allocator for registered in gpu.allocators if registered.framework == framework]
+            if gpu
             else []
         )
         held = [allocator.held() for allocator in ours if allocator.held]
@@ -83,7 +83,7 @@ class Meter:
 
     def _sample(self) -> dict[int, int | None]:
         with self._lock:
-            uses = holdings.used(self._books)
+            uses = holdings.used(self._budget)
             for device, use in uses.items():
                 self._unknown |= use is None
                 self.samples[device] = max(self.samples.get(device, 0), use or 0)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpu_share._budget import LEAST_SHARE
+from gpu_share._caps import LEAST_SHARE
 from gpu_share._devices import Card
 from gpu_share._sizes import MIB
 

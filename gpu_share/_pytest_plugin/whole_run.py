@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from gpu_share import _budget, _devices, _ledger, _settings
+from gpu_share import _caps, _devices, _ledger, _settings
+from gpu_share._api.activation import runtime
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._log import log
 from gpu_share._pytest_plugin import NAME
 from gpu_share._runtime import cards
-from gpu_share._runtime.activation import runtime
 from gpu_share._settings import Given, Settings
 from gpu_share._sizes import Amount, mib, parse_amount
 
@@ -81,7 +81,7 @@ def lowered(asked: Asked, operator: Settings, *, alone: bool) -> Asked:
     cards = [(index, card.uuid, card.total) for index, card in enumerate(_devices.selected()) if card.total]
     bounds = [
         (amount.of(total), _settings.describe(operator, field))
-        for field, limit in _budget.limits(operator).items()
+        for field, limit in _caps.limits(operator).items()
         if field == "job_limit" or (alone and asked.source != _FLAG)
         for index, uuid, total in cards
         if (amount := limit.amount(index, uuid))
@@ -106,7 +106,7 @@ def take(asked: Asked, operator: Settings, command: str, *, reserve: bool) -> No
         reservation.adopt()
         log.info("%s: reserved on %s (%s)", asked, reservation.cards[0].name, reservation.cards[0].uuid)
     os.environ.update(_settings.for_children(settings), **_ledger.withheld())
-    runtime.stand_by()
+    runtime.load_guard()
     runtime.apply({})
 
 

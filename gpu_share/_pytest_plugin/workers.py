@@ -8,14 +8,14 @@ from typing import Any
 
 import pytest
 
-from gpu_share import _budget, _devices, _ledger, _settings
+from gpu_share import _caps, _devices, _ledger, _settings
+from gpu_share._api.activation import runtime
 from gpu_share._devices import Card
 from gpu_share._errors import SettingsError
 from gpu_share._ledger import usage
 from gpu_share._log import log
 from gpu_share._pytest_plugin import WORKER, shares, whole_run
 from gpu_share._pytest_plugin.whole_run import Asked
-from gpu_share._runtime.activation import runtime
 from gpu_share._settings import Settings
 from gpu_share._sizes import Amount, Limit, mib, spell
 from gpu_share_adapters import guard
@@ -33,7 +33,7 @@ class Controller:
         if runtime.prepare({}).guard.active:
             with contextlib.suppress(guard.Unavailable):  # the workers meet the same fault, and report it
                 guard.start_job(Limit.everywhere(whole), os.environ)
-            runtime.stand_by()
+            runtime.load_guard()
 
     @pytest.hookimpl(wrapper=True, optionalhook=True)
     def pytest_xdist_auto_num_workers(self) -> Generator[None, int, int]:
@@ -101,7 +101,7 @@ class Controller:
                 f"{self._asked} does not fit {workers} workers: each would get {mib(split.share(workers))}, "
                 f"of which {taken}. The largest count that works is -n {most}"
             )
-        if workers > 1 and split.total < (least := _budget.least_cap(overhead)):
+        if workers > 1 and split.total < (least := _caps.least_cap(overhead)):
             raise SettingsError(
                 f"{self._asked} is below the overhead of even one worker: {taken}. "
                 f"The least that works for -n {workers} is {spell(workers * least)}"
@@ -137,7 +137,7 @@ def _split(asked: Asked, operator: Settings) -> shares.Split | None:
     """None if no card's size is known. A percent is of the smallest card."""
     known = [card for card in _devices.allowed() if card.total]
     overheads = {
-        card: _budget.estimate_overhead(card) if operator.overhead is None else operator.overhead
+        card: _caps.estimate_overhead(card) if operator.overhead is None else operator.overhead
         for card in known
         if card.vendor == known[0].vendor
     }

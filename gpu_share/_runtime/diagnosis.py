@@ -5,8 +5,8 @@ import os
 
 from gpu_share._process import REFUSAL_FILE
 from gpu_share._runtime import cards
-from gpu_share._runtime.account import Account
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.device_budget import DeviceBudget
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._sizes import MIB, mib
 from gpu_share_adapters import guard
 
@@ -18,39 +18,39 @@ _OWN_LIMIT = (
 )
 
 
-def explain(books: Books, framework: str, device: int | None, requested: int | None) -> str:
+def explain(budget: ProcessBudget, framework: str, device: int | None, requested: int | None) -> str:
     """A sentence for an out-of-memory error. Without `device`, for the GPU on which most is held."""
-    with books.lock:
-        accounts = [a for a in books.accounts.values() if a.cap and device in (None, a.device)]
-        account = max(accounts, key=lambda a: sum(a.held()), default=None)
-        if account is None or account.cap is None:
+    with budget.lock:
+        devices = [a for a in budget.devices.values() if a.cap and device in (None, a.device)]
+        gpu = max(devices, key=lambda a: sum(a.held()), default=None)
+        if gpu is None or gpu.cap is None:
             return ""
-        cap, free = account.cap, cards.free(account.card)
-        room = max(0, (books.pool(account) or 0) - max(sum(account.held()), account.live()))
+        cap, free = gpu.cap, cards.free(gpu.card)
+        room = max(0, (budget.allocatable(gpu) or 0) - max(sum(gpu.held()), gpu.live()))
         if free is not None and free < room and (requested or 0) <= room:
             return (
-                f"gpu-share: the card is full: GPU {account.device} has {mib(free)} free, while your cap of "
+                f"gpu-share: the card is full: GPU {gpu.device} has {mib(free)} free, while your cap of "
                 f"{mib(cap.size)} would allow {mib(room)} more. Start jobs with `gpu-share run`, so that they wait "
                 "for room."
             )
-        _note_refusal(account.device)
-        return _job_is_full(account, room, requested) or (
-            f"gpu-share: your cap of {mib(cap.size)} on GPU {account.device} refused this, not the card, which has "
+        _note_refusal(gpu.device)
+        return _job_is_full(gpu, room, requested) or (
+            f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not the card, which has "
             f"{mib(free)} free. After {mib(cap.overhead)} for the context and libraries, {framework} has "
             f"{mib(room)} of it left. Use less, or raise {cap.source}."
             + (_OWN_LIMIT if requested and requested + _ROUNDING <= room else "")
         )
 
 
-def _job_is_full(account: Account, room: int, requested: int | None) -> str | None:
-    state = guard.state(account.device)
+def _job_is_full(gpu: DeviceBudget, room: int, requested: int | None) -> str | None:
+    state = guard.state(gpu.device)
     if not (state and state.job_limit and state.job_used is not None):
         return None
     if state.job_limit - state.job_used >= room or (requested or 0) > room:
         return None
     return (
         f"gpu-share: your cap for the whole job refused this, not the card: its processes hold {mib(state.job_used)} "
-        f"of {mib(state.job_limit)} on GPU {account.device}. Run fewer at once, or raise "
+        f"of {mib(state.job_limit)} on GPU {gpu.device}. Run fewer at once, or raise "
         "GPU_SHARE_JOB_LIMIT or --memory (under pytest, --gpu-memory)."
     )
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 
-from gpu_share import _budget, _devices
+from gpu_share import _caps, _devices
 from gpu_share._errors import NotEnforcedError
-from gpu_share._runtime import complaints
+from gpu_share._runtime.warn_or_raise import warn_or_raise
 from gpu_share._settings import Settings, describe, for_children
 from gpu_share._sizes import Amount, Limit
 from gpu_share_adapters import guard
@@ -21,28 +21,30 @@ class GuardStatus:
     no_driver: bool = False
 
 
-def guard_this_process(settings: Settings, ceiling: int | None = None, *, idle: bool = False) -> GuardStatus:
+def guard_this_process(
+    settings: Settings, temporary_limit: int | None = None, *, idle: bool = False
+) -> GuardStatus:
     """Load the guard, or give new limits to the one that is loaded. Touches neither CUDA nor NVML.
 
     With `idle` that is done even if there is nothing to enforce.
     """
-    return _attempt(settings, ceiling, os.environ, guard.load, idle=idle)
+    return _attempt(settings, temporary_limit, os.environ, guard.load, idle=idle)
 
 
 def child_environment(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
     """The environment for a capped job in any language. Warns, or raises, when the cap cannot be enforced."""
     child = {**environ, **for_children(settings)}
     status = _attempt(settings, None, child, lambda config: child.update(guard.environment(config, child)))
-    insist(settings, status)
-    if _budget.limits(settings) and not settings.job_limit and _is_missed(status):
-        complaints.not_enforced(
+    require_guard(settings, status)
+    if _caps.limits(settings) and not settings.job_limit and _is_missed(status):
+        warn_or_raise(
             settings,
             f"the cap holds only for Python frameworks in an environment that has gpu-share: {status.reason}",
         )
     return child
 
 
-def insist(settings: Settings, status: GuardStatus) -> None:
+def require_guard(settings: Settings, status: GuardStatus) -> None:
     """Raise or warn if a setting needs the guard and it is not in force."""
     if settings.guard == "on" and not status.active:
         raise NotEnforcedError(
@@ -50,7 +52,7 @@ def insist(settings: Settings, status: GuardStatus) -> None:
             "Remove the cause, or set GPU_SHARE_GUARD=auto to run with the adapters alone"
         )
     if settings.job_limit and _is_missed(status):
-        complaints.not_enforced(
+        warn_or_raise(
             settings,
             f"{describe(settings, 'job_limit')} is not enforced over the whole job, only for each Python process "
             f"by itself, because it needs the guard: {status.reason}",
@@ -64,7 +66,7 @@ def _is_missed(status: GuardStatus) -> bool:
 
 def _attempt(
     settings: Settings,
-    ceiling: int | None,
+    temporary_limit: int | None,
     environ: MutableMapping[str, str],
     install: Callable[[guard.Config], None],
     *,
@@ -72,9 +74,9 @@ def _attempt(
 ) -> GuardStatus:
     if settings.guard == "off":
         return GuardStatus(False, f"it is switched off by {describe(settings, 'guard')}")
-    limits = [limit for field, limit in _budget.limits(settings).items() if field != "job_limit"]
-    if ceiling:
-        limits.append(Limit.everywhere(Amount(bytes=ceiling)))
+    limits = [limit for field, limit in _caps.limits(settings).items() if field != "job_limit"]
+    if temporary_limit:
+        limits.append(Limit.everywhere(Amount(bytes=temporary_limit)))
     if not (
         idle
         or limits

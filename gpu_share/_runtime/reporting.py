@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from gpu_share._host_memory import HostLimit
 from gpu_share._runtime import cards, pools
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._settings import describe
 from gpu_share._sizes import mib
 from gpu_share_adapters import guard
@@ -69,11 +69,11 @@ class Report:
         return "\n".join(lines)
 
 
-def build(books: Books, frameworks: Iterable[str], host_memory: HostLimit | None) -> Report:
+def build(budget: ProcessBudget, frameworks: Iterable[str], host_memory: HostLimit | None) -> Report:
     """Report on each of `frameworks` that is installed."""
-    with books.lock:
-        entries = [entry for name in frameworks if is_installed(name) for entry in _entries(books, name)]
-        return Report(tuple(entries), books.guard.active, _guard_detail(books), host_memory)
+    with budget.lock:
+        entries = [entry for name in frameworks if is_installed(name) for entry in _entries(budget, name)]
+        return Report(tuple(entries), budget.guard.active, _guard_detail(budget), host_memory)
 
 
 def is_installed(module: str) -> bool:
@@ -85,10 +85,10 @@ def is_installed(module: str) -> bool:
     return spec is not None and spec.origin is not None  # a bare folder of that name is not the framework
 
 
-def _guard_detail(books: Books) -> str:
-    if not books.guard.active:
-        return books.guard.reason
-    if not books.capped:
+def _guard_detail(budget: ProcessBudget) -> str:
+    if not budget.guard.active:
+        return budget.guard.reason
+    if not budget.capped:
         return "it is loaded, but no cap is set"
     states = filter(None, map(guard.state, range(cards.count())))
     if any(state.used and not state.measured for state in states):
@@ -98,27 +98,25 @@ def _guard_detail(books: Books) -> str:
     return "it refuses memory beyond the cap, whoever asks"
 
 
-def _entries(books: Books, framework: str) -> list[Entry]:
-    if reason := books.on_cpu.get(framework):
+def _entries(budget: ProcessBudget, framework: str) -> list[Entry]:
+    if reason := budget.on_cpu.get(framework):
         return [Entry(framework, None, "not enforced", f"it runs on the CPU: {reason}")]
-    devices = sorted({*range(cards.count()), *books.accounts})
+    devices = sorted({*range(cards.count()), *budget.devices})
     if devices:
-        return [_entry(books, framework, device) for device in devices]
-    if reason := books.faults.get((framework, None)):
+        return [_entry(budget, framework, device) for device in devices]
+    if reason := budget.faults.get((framework, None)):
         return [Entry(framework, None, "not enforced", reason)]
     if cards.absent():
         return [Entry(framework, None, "not enforced", "no GPU is visible")]
     return [Entry(framework, None, "waiting", "the GPUs are unknown until it starts")]
 
 
-def _entry(books: Books, framework: str, device: int) -> Entry:
-    account = books.accounts.get(device)
-    card = account.card if account else cards.find(device)
-    cap = books.cap(device, card) if card else None
-    shares = (
-        [t.share.size for t in account.tenants if t.framework == framework and t.share] if account else []
-    )
-    measured = account.measure_overhead() if account else None
+def _entry(budget: ProcessBudget, framework: str, device: int) -> Entry:
+    gpu = budget.devices.get(device)
+    card = gpu.card if gpu else cards.find(device)
+    cap = budget.cap(device, card) if card else None
+    shares = [t.share.size for t in gpu.allocators if t.framework == framework and t.share] if gpu else []
+    measured = gpu.measure_overhead() if gpu else None
     entry = Entry(
         framework,
         device,
@@ -130,21 +128,21 @@ def _entry(books: Books, framework: str, device: int) -> Entry:
         overhead=cap.overhead if cap and measured is None else measured,
         overhead_measured=measured is not None,
         used=cards.own_use(device, card) if card else None,
-        retained=pools.cached(books, device),
+        retained=pools.cached(budget, device),
     )
-    fault = books.faults.get((framework, device)) or books.faults.get((framework, None))
+    fault = budget.faults.get((framework, device)) or budget.faults.get((framework, None))
     if cap is None:
         return replace(
-            entry, state="not enforced", reason=fault if fault and books.capped else "no cap is set"
+            entry, state="not enforced", reason=fault if fault and budget.capped else "no cap is set"
         )
     if not (shares or fault):
         return entry
-    breach = account.breach(books.pool(account)) if account else None
-    if breach or (fault and not books.guard.active):
+    breach = gpu.breach(budget.allocatable(gpu)) if gpu else None
+    if breach or (fault and not budget.guard.active):
         return replace(entry, state="not enforced", reason=breach[1] if breach else fault or "")
-    if books.settings.job_limit and not books.guard.active:
+    if budget.settings.job_limit and not budget.guard.active:
         reason = (
-            f"{describe(books.settings, 'job_limit')} holds for this process, but its job needs the guard"
+            f"{describe(budget.settings, 'job_limit')} holds for this process, but its job needs the guard"
         )
         return replace(entry, state="not enforced", reason=reason)
     return replace(entry, state="enforced", reason=f"by the guard alone, as {fault}" if fault else cap.source)

@@ -4,7 +4,8 @@ import sys
 import psutil
 import pytest
 
-from gpu_share._host_memory.ram_watcher import proc, watch
+from gpu_share._host_memory.ram_watcher import watch
+from gpu_share._os import proc
 from host_memory import jobs
 
 

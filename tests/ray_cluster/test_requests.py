@@ -7,8 +7,8 @@ import pytest
 
 import gpu_share.ray
 from gpu_share import SettingsError
-from gpu_share._batch import ray_nodes
-from gpu_share._batch.ray_nodes import Node
+from gpu_share._ray import nodes as ray_nodes
+from gpu_share._ray.nodes import Node
 from gpu_share._sizes import GIB
 from rig import Card
 

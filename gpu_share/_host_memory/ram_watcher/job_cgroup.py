@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 
-from . import proc
+from gpu_share._os import proc
 
 WATCHER_SUFFIX = "-watcher"
 

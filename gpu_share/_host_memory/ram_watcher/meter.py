@@ -8,7 +8,8 @@ import os
 import time
 from collections.abc import Mapping
 
-from . import proc
+from gpu_share._host_memory.ram_watcher import memory
+from gpu_share._os import proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _FAULTS_OF_A_FORK = 10  # a child with memory of its own takes more than these to return from fork
@@ -20,14 +21,14 @@ class _Account:
 
     def __init__(self, process: proc.Process) -> None:
         self.process = process
-        self.held = proc.held(process.pid)
+        self.held = memory.held(process.pid)
         # A forked process starts with its parent's pages, and owns about what it has faulted in since.
         self.settle(min(self.held, process.faults * _PAGE) if process.forked else self.held)
         self._uncounted = True
 
     def update(self, process: proc.Process) -> None:
         if (process.footprint, process.faults) != (self.process.footprint, self.process.faults):
-            self.held = proc.held(process.pid)
+            self.held = memory.held(process.pid)
         self.process = process
 
     def settle(self, share: int) -> None:
@@ -55,12 +56,12 @@ class _Doubt:
     """
 
     def __init__(self) -> None:
-        self._machine = proc.machine_held()
+        self._machine = memory.machine_held()
         self._copied = 0
         self._next = {"churn": 0.0, "copies": 0.0}
 
     def observe(self, faulted: int) -> None:
-        machine = proc.machine_held()
+        machine = memory.machine_held()
         self._copied = max(0, self._copied + max(-faulted, min(faulted, machine - self._machine)))
         self._machine = machine
 
@@ -109,7 +110,7 @@ class Meter:
 
     def _released(self) -> int:
         """Processes are counted in turn, so pages that one has let go since may have been counted twice."""
-        return sum(max(0, account.held - proc.held(pid)) for pid, account in self._accounts.items())
+        return sum(max(0, account.held - memory.held(pid)) for pid, account in self._accounts.items())
 
     def _update(self, members: Mapping[int, proc.Process]) -> int:
         """Returns the bytes faulted in since the last look."""
@@ -129,8 +130,8 @@ class Meter:
         began = time.process_time()
         total = 0
         for pid, account in self._accounts.items():
-            account.held = proc.held(pid)
-            share = proc.share(pid)
+            account.held = memory.held(pid)
+            share = memory.share(pid)
             share = account.held if share is None else share  # a setuid program denies the exact figure
             account.settle(share)
             total += share

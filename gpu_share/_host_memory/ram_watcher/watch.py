@@ -1,14 +1,13 @@
 """The watcher's loop, and its pace."""
 
-import contextlib
-import os
 import select
 import time
 
-from . import ending, proc
-from .job_cgroup import JobCgroup
-from .meter import Meter
-from .tree import Tree
+from gpu_share._host_memory.ram_watcher import ending
+from gpu_share._host_memory.ram_watcher.job_cgroup import JobCgroup
+from gpu_share._host_memory.ram_watcher.meter import Meter
+from gpu_share._os import detached, proc
+from gpu_share._os.tree import Tree
 
 _FAST_ALLOCATOR = 16 << 30  # bytes a second
 _SHORTEST, _LONGEST = 0.01, 0.25
@@ -25,7 +24,7 @@ def pause(headroom: int, cost: float) -> float:
 def watch(tree: Tree, limit: int, group: JobCgroup | None) -> None:
     """Return when the job has ended, by itself or for passing its limit."""
     meter = Meter(limit)
-    root_exit = _exit_notice(tree)
+    root_exit = proc.exit_notice(proc.pid_of(tree.root))
     have_stderr = True
     cost = 0.0
     while True:
@@ -36,25 +35,13 @@ def watch(tree: Tree, limit: int, group: JobCgroup | None) -> None:
         fatal = group.fatal_use() if group and not tree.root_is_running else None
         use = fatal or meter.excess_use(tree.members)
         if use:
-            ending.say(ending.message(use, limit, by_kernel=bool(fatal)), tree, have_stderr=have_stderr)
-            _release_stderr()
+            tree.say(ending.message(use, limit, by_kernel=bool(fatal)), have_stderr=have_stderr)
+            detached.release(2)
             ending.end(tree)
         if use or ended:
             return
         if have_stderr and not tree.root_is_running:
-            _release_stderr()
+            detached.release(2)
             root_exit, have_stderr = [], False
         spent = time.process_time() - began - (meter.counting_time - counting)
         cost += (spent - cost) / 8
-
-
-def _exit_notice(tree: Tree) -> list[int]:
-    """A descriptor that wakes us when the root exits. Before Linux 5.3 the next look finds out."""
-    with contextlib.suppress(AttributeError, OSError):
-        return [os.pidfd_open(proc.pid_of(tree.root))]
-    return []
-
-
-def _release_stderr() -> None:
-    """Whoever reads the job's stderr to its end must not wait for us."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

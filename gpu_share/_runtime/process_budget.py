@@ -6,30 +6,31 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from gpu_share import _budget
-from gpu_share._budget import Cap
+from gpu_share import _caps
+from gpu_share._caps import Cap
 from gpu_share._devices import Card, cuda_driver
 from gpu_share._errors import GpuShareError, OversubscriptionError
 from gpu_share._log import log
-from gpu_share._runtime import cards, complaints
-from gpu_share._runtime.account import Account, Tenant
+from gpu_share._runtime import cards
+from gpu_share._runtime.device_budget import DeviceBudget, RegisteredAllocator
 from gpu_share._runtime.guarding import GuardStatus
 from gpu_share._runtime.monitor import Monitor
+from gpu_share._runtime.warn_or_raise import tell, warn_or_raise
 from gpu_share._settings import Settings, describe
 from gpu_share._sizes import mib
 from gpu_share.adapter import Allocator, Share
 from gpu_share_adapters import guard
 
 
-class Books:
+class ProcessBudget:
     """Everything that changes is changed under `lock`."""
 
     def __init__(self, settings: Settings, guard_status: GuardStatus) -> None:
         self.settings = settings
         self.guard = guard_status
         #: A further limit and its source, for one test or one pytest worker.
-        self.ceiling: tuple[int, str] | None = None
-        self.accounts: dict[int, Account] = {}
+        self.temporary_limit: tuple[int, str] | None = None
+        self.devices: dict[int, DeviceBudget] = {}
         #: Why a framework's own limit does not hold, by framework and GPU (None for all).
         self.faults: dict[tuple[str, int | None], str] = {}
         #: Why a framework runs on the CPU.
@@ -44,55 +45,55 @@ class Books:
     def _after_fork(self) -> None:
         self.lock = threading.RLock()
         # The parent's allocators hold nothing here, and asking them would meet a driver that refuses a fork.
-        self.accounts.clear()
+        self.devices.clear()
 
     @property
     def capped(self) -> bool:
-        return bool(self.ceiling or _budget.limits(self.settings))
+        return bool(self.temporary_limit or _caps.limits(self.settings))
 
     def cap(self, device: int, card: Card) -> Cap | None:
         """The cap on a GPU. Raises SettingsError if it cannot work there."""
-        ceilings = [self.ceiling] if self.ceiling else []
+        bounds = [self.temporary_limit] if self.temporary_limit else []
         state = guard.state(device)
         if state and state.limit and state.limit < (card.total or 0):
-            ceilings.append((state.limit, "the limit of the job that started this process"))
-        own = _budget.cap(self.settings, device, card, self.ceiling)
+            bounds.append((state.limit, "the limit of the job that started this process"))
+        own = _caps.cap(self.settings, device, card, self.temporary_limit)
         # Only a clearly lower limit in the guard is another's: its arithmetic on ratios may differ by a byte.
-        if ceilings and (own is None or min(ceilings)[0] < own.size - 1024):
-            return _budget.cap(self.settings, device, card, min(ceilings))
+        if bounds and (own is None or min(bounds)[0] < own.size - 1024):
+            return _caps.cap(self.settings, device, card, min(bounds))
         return own
 
-    def pool(self, account: Account) -> int | None:
+    def allocatable(self, gpu: DeviceBudget) -> int | None:
         """What the allocators on a GPU may take together."""
         # Under the guard a larger overhead is the guard's business, and an operator's own figure stands.
-        return account.pool(measured=not self.guard.active and self.settings.overhead is None)
+        return gpu.allocatable(measured=not self.guard.active and self.settings.overhead is None)
 
     def claim(self, framework: str, device: int, allocator: Allocator, total: int | None) -> Share:
         with self.lock:
-            account = self.accounts.get(device) or self._open(device, total)
-            tenant = Tenant(framework, allocator)
-            account.tenants.append(tenant)
+            gpu = self.devices.get(device) or self._open(device, total)
+            registered = RegisteredAllocator(framework, allocator)
+            gpu.allocators.append(registered)
             try:
-                self._settle(account)
-                self._announce_claim(account, tenant)
+                self._settle(gpu)
+                self._announce_claim(gpu, registered)
                 self.audit()
             except BaseException:
-                account.tenants.remove(tenant)
+                gpu.allocators.remove(registered)
                 raise
             self._keep_watch()
-            return tenant.share or Share(None, total)
+            return registered.share or Share(None, total)
 
     def release(self, allocator: Allocator) -> None:
         with self.lock:
-            for account in self.accounts.values():
-                account.tenants[:] = [t for t in account.tenants if t.allocator is not allocator]
-                account.divide(self.pool(account))
+            for gpu in self.devices.values():
+                gpu.allocators[:] = [t for t in gpu.allocators if t.allocator is not allocator]
+                gpu.divide(self.allocatable(gpu))
 
     def refresh(self) -> None:
         """Bring every allocator in line with the settings, which may have changed."""
         with self.lock:
-            for account in self.accounts.values():
-                self._settle(account)
+            for gpu in self.devices.values():
+                self._settle(gpu)
             self._keep_watch()
 
     def audit(self) -> None:
@@ -100,7 +101,7 @@ class Books:
         with self.lock:
             for key, message in self.failures():
                 if self.settings.strict or self.first_time(key):
-                    complaints.not_enforced(self.settings, message)
+                    warn_or_raise(self.settings, message)
 
     def failures(self) -> Iterator[tuple[object, str]]:
         """Each way in which a cap does not hold now: a key to know it by, and a message."""
@@ -110,9 +111,9 @@ class Books:
             for (framework, device), reason in self.faults.items():
                 where = "" if device is None else f" on GPU {device}"
                 yield (framework, device, reason), f"the cap is not enforced for {framework}{where}: {reason}"
-        for device, account in self.accounts.items():
-            if breach := account.breach(self.pool(account)):
-                cap = mib(account.cap.size if account.cap else None)
+        for device, gpu in self.devices.items():
+            if breach := gpu.breach(self.allocatable(gpu)):
+                cap = mib(gpu.cap.size if gpu.cap else None)
                 yield (device, breach[0]), f"the cap of {cap} on GPU {device} is not enforced: {breach[1]}"
 
     def first_time(self, key: object) -> bool:
@@ -121,43 +122,46 @@ class Books:
         self._announced.add(key)
         return is_new
 
-    def _open(self, device: int, total: int | None) -> Account:
+    def _open(self, device: int, total: int | None) -> DeviceBudget:
         card = cards.find(device, total) or cards.UNKNOWN
-        self.accounts[device] = account = Account(device, card)
-        return account
+        self.devices[device] = gpu = DeviceBudget(device, card)
+        return gpu
 
-    def _settle(self, account: Account) -> None:
-        account.cap, account.guarded = self.cap(account.device, account.card), self.guard.active
-        self._refuse_false_oversubscription(account)
-        account.divide(self.pool(account))
+    def _settle(self, gpu: DeviceBudget) -> None:
+        gpu.cap, gpu.guarded = (
+            self.cap(gpu.device, gpu.card),
+            self.guard.active,
+        )
+        self._refuse_false_oversubscription(gpu)
+        gpu.divide(self.allocatable(gpu))
 
-    def _refuse_false_oversubscription(self, account: Account) -> None:
-        cap, card = account.cap, account.card
-        if cap and card.total and cap.size > card.total and not cuda_driver.can_oversubscribe(account.device):
+    def _refuse_false_oversubscription(self, gpu: DeviceBudget) -> None:
+        cap, card = gpu.cap, gpu.card
+        if cap and card.total and cap.size > card.total and not cuda_driver.can_oversubscribe(gpu.device):
             raise OversubscriptionError(
-                f"{cap.source} is more than the {mib(card.total)} of GPU {account.device} ({card.name}), and this "
+                f"{cap.source} is more than the {mib(card.total)} of GPU {gpu.device} ({card.name}), and this "
                 f"GPU cannot page to host RAM despite {describe(self.settings, 'unified_memory')}; lower the cap"
             )
 
-    def _announce_claim(self, account: Account, tenant: Tenant) -> None:
-        cap, device = account.cap, account.device
+    def _announce_claim(self, gpu: DeviceBudget, registered: RegisteredAllocator) -> None:
+        cap, device = gpu.cap, gpu.device
         if cap is None:
             if self.capped:
-                sources = _budget.describe_limits(self.settings)
-                self.faults[tenant.framework, device] = reason = (
+                sources = _caps.describe_limits(self.settings)
+                self.faults[registered.framework, device] = reason = (
                     f"{sources} gives this GPU no size; name it there, or put a default first, as in 2GiB,0=4GiB"
                 )
                 if self.guard.active and (self.settings.strict or self.first_time((device, reason))):
-                    complaints.not_enforced(self.settings, f"GPU {device} has no cap: {reason}")
+                    warn_or_raise(self.settings, f"GPU {device} has no cap: {reason}")
         elif self.first_time((device, "capped")):
             log.info(
                 "GPU %d (%s) is capped at %s by %s; %s may allocate %s; %s",
                 device,
-                account.card.name,
+                gpu.card.name,
                 mib(cap.size),
                 cap.source,
-                tenant.framework,
-                mib(tenant.share.size if tenant.share else None),
+                registered.framework,
+                mib(registered.share.size if registered.share else None),
                 "the guard is on" if self.guard.active else f"no guard, as {self.guard.reason}",
             )
 
@@ -167,22 +171,22 @@ class Books:
 
     def _needs_watching(self) -> bool:
         least = 2 if self.guard.active else 1
-        return any(account.cap and len(account.tenants) >= least for account in self.accounts.values())
+        return any(gpu.cap and len(gpu.allocators) >= least for gpu in self.devices.values())
 
     def _watch(self) -> bool:
         with self.lock:
             # Asking an allocator holds the GIL, so that is spared while the cards show no change. Three equal
             # readings come first, since an overhead counts only when it has been measured twice.
-            self._readings.append([account.used() for account in self.accounts.values()])
+            self._readings.append([gpu.used() for gpu in self.devices.values()])
             if None not in self._readings[-1] and self._readings.count(self._readings[-1]) == 3:
                 return self._needs_watching()
-            for account in self.accounts.values():
-                account.measure_overhead()
-                account.divide(self.pool(account))
+            for gpu in self.devices.values():
+                gpu.measure_overhead()
+                gpu.divide(self.allocatable(gpu))
             for key, message in self.failures():
                 if self.first_time(key):
                     try:
-                        complaints.not_enforced(self.settings, message)
+                        warn_or_raise(self.settings, message)
                     except (GpuShareError, Warning) as error:  # this thread cannot stop the program
-                        complaints.tell(str(error), logging.ERROR)
+                        tell(str(error), logging.ERROR)
             return self._needs_watching()

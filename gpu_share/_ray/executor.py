@@ -14,14 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpu_share import _budget, _process, _settings
-from gpu_share._batch import ray_nodes, sentinel
-from gpu_share._batch.engine import Attempt, Dealer, Ending
+from gpu_share import _caps, _process, _settings
+from gpu_share._batch import orphan_killer
+from gpu_share._batch.executor import Attempt, Ending, RoundRobin
 from gpu_share._batch.joblist import Job
-from gpu_share._batch.local import LocalEngine
+from gpu_share._batch.local import LocalExecutor
 from gpu_share._batch.plans import Ceiling, Plan
 from gpu_share._errors import GpuShareError, NotEnforcedWarning, SettingsError
 from gpu_share._log import log
+from gpu_share._ray import nodes as ray_nodes
 from gpu_share._settings import Given
 from gpu_share._sizes import MIB, spell
 
@@ -46,7 +47,7 @@ class Order:
     overrides: dict[str, str]
 
 
-class ClusterEngine:
+class RayExecutor:
     """See `Engine`. Ray queues what is offered, so an offer is always taken."""
 
     obstacle = ""
@@ -56,7 +57,7 @@ class ClusterEngine:
         self._nodes = ray_nodes.nodes()
         # Ray would run a command again after a crash, and a command need not be safe to run twice.
         self._task = self._ray.remote(num_cpus=1, max_retries=0)(run_on_node)
-        self._dealer = Dealer()
+        self._round_robin = RoundRobin()
         self._running: dict[Any, Attempt] = {}
         #: The nodes that could take each task when it was submitted.
         self._hosts: dict[Any, set[str]] = {}
@@ -77,7 +78,7 @@ class ClusterEngine:
         options, card = self._options(attempt.plan), None
         if not options:
             self._nodes = ray_nodes.nodes()  # a card of a node that has died would never come free
-            card = self._dealer.deal(attempt, (uuid for node in self._nodes for uuid in node.cards))
+            card = self._round_robin.deal(attempt, (uuid for node in self._nodes for uuid in node.cards))
             options = {"resources": {ray_nodes.CARD + card: 1}}
         order = Order(attempt.job, _flags(attempt.plan), os.getcwd(), card, _overrides(os.environ))
         task = self._task.options(name=f"line {attempt.job.line}", **options).remote(order)
@@ -96,7 +97,7 @@ class ClusterEngine:
         waiting = list(self._running)
         for task in waiting:
             self._ray.cancel(task)
-        deadline = time.monotonic() + sentinel.GRACE_SECONDS + 5
+        deadline = time.monotonic() + orphan_killer.GRACE_SECONDS + 5
         while waiting and time.monotonic() < deadline and not impatient():
             _, waiting = self._ray.wait(waiting, num_returns=len(waiting), timeout=0.1)
         self._ray.shutdown()  # which ends the workers that remain, and their sentinels the jobs
@@ -122,11 +123,11 @@ class ClusterEngine:
     def _forget(self, task: Any) -> Attempt:
         del self._hosts[task]
         attempt = self._running.pop(task)
-        self._dealer.take_back(attempt)
+        self._round_robin.take_back(attempt)
         return attempt
 
     def _options(self, plan: Plan) -> dict[str, Any]:
-        limits = _budget.limits(plan.settings)
+        limits = _caps.limits(plan.settings)
         sizes = {}
         for field in ["job_limit"] if "job_limit" in limits else limits:
             (card, amount), *others = limits[field].entries
@@ -141,9 +142,9 @@ class ClusterEngine:
     def _settle(self, task: Any) -> Ending:
         attempt = self._forget(task)
         try:
-            ending, output, complaints = self._ray.get(task)
-            for complaint in complaints:
-                log.warning("%s", complaint)
+            ending, output, warned = self._ray.get(task)
+            for warning in warned:
+                log.warning("%s", warning)
             with attempt.log.open("ab") as file:
                 file.write(output)
         except (self._ray.exceptions.RayError, OSError) as error:
@@ -172,18 +173,18 @@ def _run(order: Order) -> tuple[Ending, bytes]:
         )
     environ = {**os.environ, **order.overrides, **ray_nodes.own_cards(order.card)}
     settings = _settings.load(program=order.job.program, flags=order.flags, environ=environ)
-    engine = LocalEngine(settings, environ=environ, folder=order.folder)
+    executor = LocalExecutor(settings, environ=environ, folder=order.folder)
     with tempfile.TemporaryDirectory(prefix="gpu-share-job-") as scratch:
         attempt = Attempt(
             order.job, Plan(settings, explicit="job_limit" in order.flags), Path(scratch, "log")
         )
         try:
-            while not engine.offer(attempt):
-                engine.collect(0.1)
-            while not (ended := engine.collect(0.1)):
+            while not executor.offer(attempt):
+                executor.collect(0.1)
+            while not (ended := executor.collect(0.1)):
                 pass
         finally:  # Ray cancels a task with KeyboardInterrupt
-            engine.stop(signal.SIGTERM, lambda: False)
+            executor.stop(signal.SIGTERM, lambda: False)
         return ended[0][1], _tail(attempt.log)
 
 

@@ -19,7 +19,7 @@ GRACE_SECONDS = 10
 _DYING_SECONDS = 5
 
 
-class Sentinel:
+class OrphanKiller:
     """The batch's end of the sentinel, which keeps the descriptors in `hold` open while it lives."""
 
     def __init__(self, environ: Mapping[str, str], hold: Sequence[int] = ()) -> None:

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_share import OversubscriptionError, SettingsError, _budget, _settings
-from gpu_share._budget import Holder
+from gpu_share import OversubscriptionError, SettingsError, _caps, _settings
+from gpu_share._caps import Holder
 from gpu_share._devices import Card
 from gpu_share._sizes import GIB, MIB
 
@@ -11,7 +11,7 @@ H100 = Card("nvidia", "GPU-a", "H100", 81079 * MIB, resident_threads=132 * 2048)
 
 
 def cap(**arguments):
-    return _budget.cap(_settings.load(arguments=arguments, environ={}), 0, H100)
+    return _caps.cap(_settings.load(arguments=arguments, environ={}), 0, H100)
 
 
 def test_the_lowest_of_limit_fraction_and_job_limit_holds():
@@ -22,7 +22,7 @@ def test_the_lowest_of_limit_fraction_and_job_limit_holds():
 
 
 def test_the_estimate_covers_what_an_h100_was_seen_to_need_and_little_more():
-    assert 866 * MIB <= _budget.estimate_overhead(H100) <= 950 * MIB
+    assert 866 * MIB <= _caps.estimate_overhead(H100) <= 950 * MIB
 
 
 def test_a_cap_below_the_overhead_names_the_least_that_works():
@@ -47,15 +47,15 @@ def test_a_retention_above_the_cap_is_refused():
 
 @given(st.lists(st.integers(2, 300).map(lambda n: n * MIB), min_size=1, max_size=3))
 def test_without_the_guard_the_limits_add_up_and_take_nothing_away(held):
-    limits = _budget.divide(GIB, [Holder(size) for size in held], guarded=False)
+    limits = _caps.divide(GIB, [Holder(size) for size in held], guarded=False)
     assert GIB - len(held) < sum(limits) <= GIB
     assert all(limit >= size for limit, size in zip(limits, held, strict=True))
 
 
 def test_with_the_guard_each_may_take_what_the_others_do_not_hold():
     holders = [Holder(100 * MIB, final_limit=GIB), Holder(200 * MIB), Holder(0)]
-    assert _budget.divide(GIB, holders, guarded=True) == [GIB, 924 * MIB, 724 * MIB]
+    assert _caps.divide(GIB, holders, guarded=True) == [GIB, 924 * MIB, 724 * MIB]
 
 
 def test_a_share_is_never_zero():
-    assert _budget.divide(GIB, [Holder(GIB, final_limit=GIB), Holder(0)], guarded=False)[1] > 0
+    assert _caps.divide(GIB, [Holder(GIB, final_limit=GIB), Holder(0)], guarded=False)[1] > 0

@@ -60,12 +60,14 @@ def describe_limits(settings: Settings) -> str:
     return " and ".join(describe(settings, field) for field in limits(settings))
 
 
-def cap(settings: Settings, index: int, card: Card, ceiling: tuple[int, str] | None = None) -> Cap | None:
+def cap(
+    settings: Settings, index: int, card: Card, temporary_limit: tuple[int, str] | None = None
+) -> Cap | None:
     """The lowest limit on a GPU; None if it has none, or only a ratio of an unknown size.
 
-    `ceiling` is one more limit and its source. Raises SettingsError if the cap cannot work on this card.
+    `temporary_limit` is one more limit and its source. Raises SettingsError if the cap cannot work on this card.
     """
-    candidates = [*_sizes(settings, index, card), *([ceiling] if ceiling else [])]
+    candidates = [*_sizes(settings, index, card), *([temporary_limit] if temporary_limit else [])]
     if not candidates:
         return None
     size, source = min(candidates)

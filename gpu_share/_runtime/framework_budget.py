@@ -6,33 +6,33 @@ from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError
 from gpu_share._log import log
 from gpu_share._runtime import cards, diagnosis, pools
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._settings import describe
 from gpu_share.adapter import Allocator, Share
 
 
-class Link:
+class FrameworkBudget:
     """Implements `gpu_share.adapter.Budget`."""
 
-    def __init__(self, framework: str, books: Books) -> None:
+    def __init__(self, framework: str, budget: ProcessBudget) -> None:
         self._framework = framework
-        self._books = books
+        self._budget = budget
 
     @property
     def capped(self) -> bool:
-        return self._books.capped
+        return self._budget.capped
 
     @property
     def guarded(self) -> bool:
-        return self._books.guard.active
+        return self._budget.guard.active
 
     @property
     def allow_growth(self) -> bool:
-        return self._books.settings.allow_growth
+        return self._budget.settings.allow_growth
 
     @property
     def unified_memory(self) -> bool:
-        return self._books.settings.unified_memory
+        return self._budget.settings.unified_memory
 
     def devices(self) -> range:
         cuda_driver.start()
@@ -43,30 +43,30 @@ class Link:
         return [
             device
             for device in started
-            if cuda_driver.has_context(device) and device not in self._books.accounts
+            if cuda_driver.has_context(device) and device not in self._budget.devices
         ]
 
     def claim(self, device: int, allocator: Allocator, *, total: int | None = None) -> Share:
-        share = self._books.claim(self._framework, device, allocator, total)
-        self._books.on_cpu.pop(self._framework, None)  # ONNX Runtime chooses anew for each session
-        pools.keep_retention(self._books)
+        share = self._budget.claim(self._framework, device, allocator, total)
+        self._budget.on_cpu.pop(self._framework, None)  # ONNX Runtime chooses anew for each session
+        pools.keep_retention(self._budget)
         return share
 
     def release(self, allocator: Allocator) -> None:
-        self._books.release(allocator)
+        self._budget.release(allocator)
 
     def not_enforced(self, reason: str, device: int | None = None) -> None:
-        with self._books.lock:
-            self._books.faults[self._framework, device] = reason
-        self._books.audit()
+        with self._budget.lock:
+            self._budget.faults[self._framework, device] = reason
+        self._budget.audit()
 
     def no_gpu(self, reason: str) -> None:
-        books = self._books
-        books.on_cpu[self._framework] = reason
+        budget = self._budget
+        budget.on_cpu[self._framework] = reason
         message = f"{self._framework} runs on the CPU: {reason}"
-        if books.settings.require_gpu:
-            raise GpuShareError(f"{message}. Stopping because of {describe(books.settings, 'require_gpu')}")
-        if books.capped and books.first_time(message):
+        if budget.settings.require_gpu:
+            raise GpuShareError(f"{message}. Stopping because of {describe(budget.settings, 'require_gpu')}")
+        if budget.capped and budget.first_time(message):
             log.info("%s", message)
 
     def when(self, condition: Callable[[], bool], action: Callable[[], None]) -> None:
@@ -77,7 +77,7 @@ class Link:
             return False
 
         if still_waiting():
-            self._books.monitor.add(still_waiting)
+            self._budget.monitor.add(still_waiting)
 
     def explain(self, device: int | None, requested: int | None = None) -> str:
-        return diagnosis.explain(self._books, self._framework, device, requested)
+        return diagnosis.explain(self._budget, self._framework, device, requested)

@@ -39,7 +39,7 @@ class Ending:
     problem: str | None = None
 
 
-class Engine(Protocol):
+class Executor(Protocol):
     """Runs attempts, on this machine or on a cluster."""
 
     #: Why the attempt last offered has not started.
@@ -64,7 +64,7 @@ class Engine(Protocol):
         """End every running job: by the signal, then by force after a while or once `impatient`."""
 
 
-class Dealer:
+class RoundRobin:
     """Deals cards in turn to jobs that reserve nothing, passing over a card while another has fewer."""
 
     def __init__(self) -> None:

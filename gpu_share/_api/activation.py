@@ -9,13 +9,15 @@ import threading
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 
-from gpu_share import _budget, _devices, _host_memory, _import_hook, _registry, _settings
+from gpu_share import _caps, _devices, _host_memory, _import_hook, _registry, _settings
+from gpu_share._api import children
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, NotEnforcedError, SettingsError
 from gpu_share._log import log
-from gpu_share._runtime import cards, children, complaints, guarding, pools
-from gpu_share._runtime.books import Books
-from gpu_share._runtime.link import Link
+from gpu_share._runtime import cards, guarding, pools
+from gpu_share._runtime.framework_budget import FrameworkBudget
+from gpu_share._runtime.process_budget import ProcessBudget
+from gpu_share._runtime.warn_or_raise import tell, warn_or_raise
 from gpu_share._settings import Settings, describe
 from gpu_share.adapter import Adapter
 
@@ -24,8 +26,8 @@ class Runtime:
     """Starts in two steps: `prepare` must precede the driver's loading, and `apply` a framework's start."""
 
     def __init__(self) -> None:
-        self._books: Books | None = None
-        self._applied = self._standing_by = False
+        self._budget: ProcessBudget | None = None
+        self._applied = self._always_guarded = False
         self._environment: dict[str, str] | None = None
         self.frameworks: dict[str, str] = {}
         self.adapters: dict[str, Adapter] = {}
@@ -40,110 +42,112 @@ class Runtime:
         self._lock = threading.RLock()
 
     @property
-    def books(self) -> Books:
+    def budget(self) -> ProcessBudget:
         """The books, after applying the settings if the program has not."""
         with self._lock:
-            return self._books if self._books and self._applied else self.apply({})
+            return self._budget if self._budget and self._applied else self.apply({})
 
     def prepare_once(self) -> None:
         """`prepare` for the start-up hook, unless that is done. Waits for another thread that is doing it."""
-        books = self._books or self.prepare({})
+        budget = self._budget or self.prepare({})
         # Without a driver there may be nothing to cap; a framework's import will tell.
-        if not (self._applied or books.guard.no_driver):
-            _insist(books)
+        if not (self._applied or budget.guard.no_driver):
+            _require_guard(budget)
 
     def adopt(self) -> None:
         """Take on a parent's settings. A worker that stays off the GPU is not held to the cards."""
         with self._lock:
-            books = self.prepare({})
+            budget = self.prepare({})
             if any(map(sys.modules.get, self.frameworks or _registry.adapters())):
                 self.apply({})
             else:
-                self._watch_frameworks(books)
+                self._watch_frameworks(budget)
 
-    def prepare(self, arguments: Mapping[str, object]) -> Books:
+    def prepare(self, arguments: Mapping[str, object]) -> ProcessBudget:
         """Read the settings, load the guard and limit host RAM. Touches neither NVML nor a framework."""
         with self._lock:
-            if self._books and not arguments and self._environment == _our_variables():
-                return self._books
+            if self._budget and not arguments and self._environment == _our_variables():
+                return self._budget
             self._applied = False
             return self._put_in_force(_settings.load(arguments=arguments))
 
-    def stand_by(self) -> Books:
+    def load_guard(self) -> ProcessBudget:
         """`prepare` afresh, and load the guard even without a cap, for a process whose caps come later."""
         with self._lock:
-            self._standing_by, self._environment = True, None
+            self._always_guarded, self._environment = True, None
             return self.prepare({})
 
-    def _put_in_force(self, settings: Settings) -> Books:
+    def _put_in_force(self, settings: Settings) -> ProcessBudget:
         if _settings.given(settings, "log_level"):
             log.setLevel(settings.log_level.upper())
-        books = self._books or Books(settings, guarding.GuardStatus(False))
-        with books.lock:
-            books.settings = settings
-            ceiling = books.ceiling[0] if books.ceiling else None
-            books.guard = guarding.guard_this_process(settings, ceiling, idle=self._standing_by)
-        children.bequeath(settings)
+        budget = self._budget or ProcessBudget(settings, guarding.GuardStatus(False))
+        with budget.lock:
+            budget.settings = settings
+            temporary_limit = budget.temporary_limit[0] if budget.temporary_limit else None
+            budget.guard = guarding.guard_this_process(settings, temporary_limit, idle=self._always_guarded)
+        children.export_settings(settings)
         self._limit_host_memory(settings)
-        self._books, self._environment = books, _our_variables()
-        return books
+        self._budget, self._environment = budget, _our_variables()
+        return budget
 
-    def apply(self, arguments: Mapping[str, object]) -> Books:
+    def apply(self, arguments: Mapping[str, object]) -> ProcessBudget:
         """Cap this process and its children, from now on."""
         with self._lock:
-            earlier = self._books.settings if self._books and self._applied else None
+            earlier = self._budget.settings if self._budget and self._applied else None
             try:
-                books = self._enforce(self.prepare(arguments))
+                budget = self._enforce(self.prepare(arguments))
             except SettingsError:
                 if earlier and arguments:  # a refused cap must not displace the one that was in force
                     self._enforce(self._put_in_force(earlier))
                 raise
-            self._watch_frameworks(books)
-            books.audit()
-            return books
+            self._watch_frameworks(budget)
+            budget.audit()
+            return budget
 
-    def _enforce(self, books: Books) -> Books:
+    def _enforce(self, budget: ProcessBudget) -> ProcessBudget:
         if not self._applied:
-            _insist(books)
-            if (placed := _take_a_place(books.settings)) is not books.settings:
+            _require_guard(budget)
+            if (placed := _take_a_place(budget.settings)) is not budget.settings:
                 self._put_in_force(placed)
-            _check_cards(books)
-            books.refresh()
-            pools.keep_retention(books)
+            _check_cards(budget)
+            budget.refresh()
+            pools.keep_retention(budget)
             self._applied = True
-        return books
+        return budget
 
     @contextlib.contextmanager
-    def tightened(self, size: int, source: str) -> Iterator[Books]:
+    def tightened(self, size: int, source: str) -> Iterator[ProcessBudget]:
         """Lower the cap on every GPU to `size` for a while. It never raises a cap, and it nests.
 
         Nothing is announced here: the caller reads `Books.failures` and decides what they mean.
         """
-        books = self.books
-        earlier = books.ceiling
+        budget = self.budget
+        earlier = budget.temporary_limit
         try:
-            self._set_ceiling(books, min(filter(None, [earlier, (size, source)])))
-            _check_cards(books)
-            yield books
+            self._set_temporary_limit(budget, min(filter(None, [earlier, (size, source)])))
+            _check_cards(budget)
+            yield budget
         finally:
-            self._set_ceiling(books, earlier)
+            self._set_temporary_limit(budget, earlier)
 
-    def _set_ceiling(self, books: Books, ceiling: tuple[int, str] | None) -> None:
-        with books.lock:
-            books.ceiling = ceiling
+    def _set_temporary_limit(self, budget: ProcessBudget, temporary_limit: tuple[int, str] | None) -> None:
+        with budget.lock:
+            budget.temporary_limit = temporary_limit
             # Also where the guard came too late for this process: children are guarded all the same.
-            guarding.guard_this_process(books.settings, ceiling[0] if ceiling else None, idle=True)
-            books.refresh()
+            guarding.guard_this_process(
+                budget.settings, temporary_limit[0] if temporary_limit else None, idle=True
+            )
+            budget.refresh()
 
     def _mention_unknown_use(self) -> None:
         """Without the guard, nothing sees a program that has no adapter start on a GPU. Its context tells."""
-        books = self._books
-        if books is None or books.guard.active or not books.capped or books.accounts or self.adapters:
+        budget = self._budget
+        if budget is None or budget.guard.active or not budget.capped or budget.devices or self.adapters:
             return
         if any(map(cuda_driver.has_context, range(cuda_driver.count() or 0))):
-            complaints.tell(
+            tell(
                 "the cap was not enforced: this program used a GPU without a framework that has an adapter, "
-                f"and that needs the guard: {books.guard.reason}"
+                f"and that needs the guard: {budget.guard.reason}"
             )
 
     def _limit_host_memory(self, settings: Settings) -> None:
@@ -151,9 +155,9 @@ class Runtime:
             try:
                 self.host_memory = _host_memory.limit_this_process(settings.host_memory_limit)
             except NotEnforcedError as error:
-                complaints.not_enforced(settings, str(error).rstrip("."))
+                warn_or_raise(settings, str(error).rstrip("."))
 
-    def _watch_frameworks(self, books: Books) -> None:
+    def _watch_frameworks(self, budget: ProcessBudget) -> None:
         if self.frameworks:
             return
         self.frameworks = _registry.adapters()
@@ -161,23 +165,23 @@ class Runtime:
         errors = []  # raised last, so that one framework's error leaves no other unwatched
         for name in self.frameworks:
             try:
-                self._watch(name, books)
+                self._watch(name, budget)
             except GpuShareError as error:
                 errors.append(error)
         if errors:
             raise errors[0]
 
-    def _watch(self, name: str, books: Books) -> None:
-        link = Link(name, books)
+    def _watch(self, name: str, budget: ProcessBudget) -> None:
+        framework_budget = FrameworkBudget(name, budget)
 
         def before() -> None:
             self.apply({})
-            with _reporting_failure(link):
-                self._adapter(name, link).before_import()
+            with _reporting_failure(framework_budget):
+                self._adapter(name, framework_budget).before_import()
 
         def after(module: ModuleType) -> None:
-            with _reporting_failure(link):
-                adapter = self._adapter(name, link)
+            with _reporting_failure(framework_budget):
+                adapter = self._adapter(name, framework_budget)
                 adapter.attach(module)
                 self.attached.append(adapter)
 
@@ -185,15 +189,15 @@ class Runtime:
             _import_hook.before_import(name, before)
         _import_hook.after_import(name, after)
 
-    def _adapter(self, name: str, link: Link) -> Adapter:
+    def _adapter(self, name: str, framework_budget: FrameworkBudget) -> Adapter:
         if name not in self.adapters:
             module, _, attribute = self.frameworks[name].partition(":")
-            self.adapters[name] = getattr(importlib.import_module(module), attribute)(link)
+            self.adapters[name] = getattr(importlib.import_module(module), attribute)(framework_budget)
         return self.adapters[name]
 
 
 @contextlib.contextmanager
-def _reporting_failure(link: Link) -> Iterator[None]:
+def _reporting_failure(framework_budget: FrameworkBudget) -> Iterator[None]:
     """An adapter that meets a release it does not know must not break the import, nor fail silently."""
     try:
         yield
@@ -201,14 +205,14 @@ def _reporting_failure(link: Link) -> Iterator[None]:
         raise
     except Exception as error:
         log.debug("the adapter failed", exc_info=True)
-        link.not_enforced(f"its adapter failed with {type(error).__name__}: {error}")
+        framework_budget.not_enforced(f"its adapter failed with {type(error).__name__}: {error}")
 
 
-def _insist(books: Books) -> None:
+def _require_guard(budget: ProcessBudget) -> None:
     """Raise every time, but warn only once, that a setting lacks the guard."""
-    settings = books.settings
-    if settings.strict or settings.guard == "on" or books.first_time((settings.job_limit, books.guard)):
-        guarding.insist(settings, books.guard)
+    settings = budget.settings
+    if settings.strict or settings.guard == "on" or budget.first_time((settings.job_limit, budget.guard)):
+        guarding.require_guard(settings, budget.guard)
 
 
 def _our_variables() -> dict[str, str]:
@@ -224,18 +228,18 @@ def _take_a_place(settings: Settings) -> Settings:
     return settings if _ledger.rejoin() or not settings.reserve else _ledger.reserve_for_process(settings)
 
 
-def _check_cards(books: Books) -> None:
+def _check_cards(budget: ProcessBudget) -> None:
     """Refuse now what would otherwise be refused only when a framework starts."""
-    settings = books.settings
+    settings = budget.settings
     if settings.require_gpu and sys.platform != "darwin" and cards.absent():
         raise GpuShareError(
             f"no GPU is visible, and {describe(settings, 'require_gpu')} forbids running on the CPU; "
             "see `gpu-share devices` for the reason"
         )
-    if (books.capped or settings.pool_retain) and _devices.order_is_certain():
+    if (budget.capped or settings.pool_retain) and _devices.order_is_certain():
         for index, card in enumerate(_devices.visible()):
-            if _budget.cap(settings, index, card, books.ceiling) is None and card.total:
-                _budget.retained(settings, card.total)
+            if _caps.cap(settings, index, card, budget.temporary_limit) is None and card.total:
+                _caps.retained(settings, card.total)
 
 
 runtime = Runtime()

@@ -10,7 +10,7 @@ from gpu_share._log import log
 from gpu_share._settings import Settings, describe
 
 
-def not_enforced(settings: Settings, message: str) -> None:
+def warn_or_raise(settings: Settings, message: str) -> None:
     """Raise under STRICT, else warn."""
     if settings.strict:
         raise NotEnforcedError(f"{message}. Stopping because of {describe(settings, 'strict')}")

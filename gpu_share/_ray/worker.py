@@ -10,8 +10,8 @@ import os
 from typing import Any
 
 import gpu_share
-from gpu_share._batch import ray_nodes
 from gpu_share._errors import GpuShareError, NotEnforcedError
+from gpu_share._ray import nodes as ray_nodes
 
 # "<bytes>:<token>". The token makes each call's runtime environment unique, so that it gets a new worker.
 REQUEST = "_GPU_SHARE_RAY"
@@ -46,10 +46,10 @@ def _is_assigned_memory() -> bool:
 @functools.cache
 def _take_a_card(size: int) -> None:
     from gpu_share import _ledger, _settings
-    from gpu_share._runtime.activation import runtime
+    from gpu_share._api.activation import runtime
     from gpu_share._sizes import spell
 
-    runtime.stand_by()  # NVML loads the driver, and the guard must come first
+    runtime.load_guard()  # NVML loads the driver, and the guard must come first
     os.environ.update(ray_nodes.own_cards())
     flags = {
         "job_limit": _settings.Given(spell(size), "gpu_memory"),

@@ -5,11 +5,11 @@ Each function applies the settings first if the program has not, so its answer i
 
 import contextlib
 
+from gpu_share._api.activation import runtime
 from gpu_share._errors import SettingsError
 from gpu_share._runtime import cards, pools, reporting
-from gpu_share._runtime.account import Account
-from gpu_share._runtime.activation import runtime
-from gpu_share._runtime.books import Books
+from gpu_share._runtime.device_budget import DeviceBudget
+from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._runtime.reporting import Report
 from gpu_share._settings import values
 from gpu_share._sizes import Amount, mib
@@ -30,10 +30,10 @@ def apply(**defaults: object) -> None:
 
 def limit(device: int = 0) -> int | None:
     """The cap on a visible GPU in bytes, or None if it has none or there is no such GPU."""
-    account = _account(runtime.books, device)
-    if account is None:
+    gpu = _device_budget(runtime.budget, device)
+    if gpu is None:
         return _size_without_card(device)
-    return account.cap.size if account.cap else None
+    return gpu.cap.size if gpu.cap else None
 
 
 def available(device: int = 0) -> int | None:
@@ -41,16 +41,20 @@ def available(device: int = 0) -> int | None:
 
     That is the room under the cap, or less if the job or the card has less. None if nothing tells.
     """
-    books = runtime.books
-    with books.lock:
-        account = _account(books, device)
-        if account is None:
+    budget = runtime.budget
+    with budget.lock:
+        gpu = _device_budget(budget, device)
+        if gpu is None:
             return None
-        account.measure_overhead()
-        cache = max(0, sum(account.held()) - account.live())
-        pool, free, state = books.pool(account), cards.free(account.card), guard.state(device)
-        rooms = [] if pool is None else [pool - account.live()]
-        if free is not None and not books.settings.unified_memory:
+        gpu.measure_overhead()
+        cache = max(0, sum(gpu.held()) - gpu.live())
+        pool, free, state = (
+            budget.allocatable(gpu),
+            cards.free(gpu.card),
+            guard.state(device),
+        )
+        rooms = [] if pool is None else [pool - gpu.live()]
+        if free is not None and not budget.settings.unified_memory:
             rooms.append(free + cache)
         if state and state.limit:
             rooms.append(state.limit - state.used + cache)
@@ -61,7 +65,7 @@ def available(device: int = 0) -> int | None:
 
 def report() -> Report:
     """For each installed framework and GPU: waiting, enforced or not enforced, and why."""
-    return reporting.build(runtime.books, runtime.frameworks, runtime.host_memory)
+    return reporting.build(runtime.budget, runtime.frameworks, runtime.host_memory)
 
 
 def trim() -> int:
@@ -69,7 +73,7 @@ def trim() -> int:
 
     Returns the bytes freed. It waits for the GPU's work, so call it between jobs.
     """
-    return pools.trim(runtime.books)
+    return pools.trim(runtime.budget)
 
 
 def scratch(retain: str | int | None = None) -> contextlib.AbstractContextManager[None]:
@@ -78,7 +82,7 @@ def scratch(retain: str | int | None = None) -> contextlib.AbstractContextManage
     `retain` is what the GPU's pool keeps inside the block: bytes, a size, or a percent of the cap. By default
     it keeps everything. Tensors that outlive the block stay valid. Blocks nest.
     """
-    return pools.scratch(runtime.books, runtime.attached, None if retain is None else _retention(retain))
+    return pools.scratch(runtime.budget, runtime.attached, None if retain is None else _retention(retain))
 
 
 def _retention(retain: str | int) -> Amount:
@@ -92,16 +96,16 @@ def _retention(retain: str | int) -> Amount:
     return amount
 
 
-def _account(books: Books, device: int) -> Account | None:
-    if device in books.accounts:
-        return books.accounts[device]
+def _device_budget(budget: ProcessBudget, device: int) -> DeviceBudget | None:
+    if device in budget.devices:
+        return budget.devices[device]
     card = cards.find(device)
-    return Account(device, card, books.cap(device, card)) if card else None
+    return DeviceBudget(device, card, budget.cap(device, card)) if card else None
 
 
 def _size_without_card(device: int) -> int | None:
     """Where NVML is missing, a cap that is a size is known before the card is."""
     if cards.count() or device < 0 or cards.absent():
         return None
-    cap = runtime.books.cap(device, cards.UNKNOWN)
+    cap = runtime.budget.cap(device, cards.UNKNOWN)
     return cap.size if cap else None

@@ -1,0 +1,38 @@
+"""Every variable that gpu-share sets for its own processes. On the start-up path: imports nothing.
+
+The underscore keeps these apart from the operator's settings, which begin with `PREFIX`.
+"""
+
+PREFIX = "GPU_SHARE_"
+
+#: The folders of the control pages that a process is under, innermost first, with colons between them.
+JOB = "_GPU_SHARE_JOB"
+#: The override keys of this program and of those that started it.
+PROGRAMS = "_GPU_SHARE_PROGRAMS"
+#: The folder in which the first process started, to which `.env` and relative paths refer.
+FOLDER = "_GPU_SHARE_FOLDER"
+#: The parent's settings with their sources, as JSON.
+INHERITED = "_GPU_SHARE_INHERITED"
+#: The reservations that a process is inside, outermost first, and their ledger's folder.
+RESERVATIONS = "_GPU_SHARE_RESERVATIONS"
+LEDGER = "_GPU_SHARE_LEDGER"
+#: The host memory limit in force.
+HOST_JOB = "_GPU_SHARE_HOST_JOB"
+
+#: The file to which profiled processes append lines of JSON, the seconds between them, and `--tensors`.
+PROFILE = "_GPU_SHARE_PROFILE"
+PROFILE_INTERVAL = "_GPU_SHARE_PROFILE_INTERVAL"
+PROFILE_TENSORS = "_GPU_SHARE_PROFILE_TENSORS"
+#: Tells an xdist worker that it has its share. Whoever reads it removes it, so a nested run starts afresh.
+PYTEST_WORKER = "_GPU_SHARE_PYTEST_WORKER"
+#: Names the file that tells a fresh process which test to run. Removed likewise.
+PYTEST_ISOLATED = "_GPU_SHARE_PYTEST_ISOLATED"
+#: "<bytes>:<token>". The token makes each Ray call's environment unique, so that it gets a new worker.
+RAY = "_GPU_SHARE_RAY"
+#: For tests: a folder that stands for the root of the file system where AMD's cards are described.
+AMD_ROOT = "_GPU_SHARE_AMD_ROOT"
+
+
+def is_ours(name: str) -> bool:
+    """Whether a variable is a setting or one of the above."""
+    return name.upper().startswith((PREFIX, f"_{PREFIX}"))
