@@ -38,9 +38,10 @@ import time; time.sleep(60)
 """
 TURNOVER = """
 import time
-from gpu_share import _launch, _ledger, _settings
+from gpu_share import _ledger, _settings
+from gpu_share._job import needs, spec
 settings = _settings.load(arguments={"memory_limit": "25%"})
-ledger, need = _ledger.Ledger(settings.state_dir), _ledger.request(settings)
+ledger, need = _ledger.Ledger(settings.state_dir), needs.of(spec.JobSpec(settings))
 for count in (1_000, 10_000):
     began = time.perf_counter()
     for _ in range(count):

@@ -1,12 +1,23 @@
-"""Settings and cards in, caps and shares out. Pure: nothing here touches a driver or a framework."""
+"""The one resolver: settings and cards in; caps, overhead, reservations and shares out.
 
-from collections.abc import Iterator, Sequence
+Pure: nothing here touches a driver or a framework. A helper without pydantic uses `lowest`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpu_share._devices import Card
 from gpu_share._errors import OversubscriptionError, SettingsError
-from gpu_share._settings import Settings, describe, variable
+from gpu_share._page import Bound
 from gpu_share._sizes import KIB, MIB, Amount, Limit, mib, spell
+
+if TYPE_CHECKING:
+    from gpu_share._settings import Settings
+
+FIELDS = ("memory_limit", "memory_fraction", "job_limit")
 
 # A context holds a stack for every thread that the card can keep resident: 518 MiB for an H100's 270,336.
 _CONTEXT_PER_THREAD = 2 * KIB
@@ -33,15 +44,17 @@ class Holder:
     final_limit: int | None = None
 
 
-def estimate_overhead(card: Card) -> int:
+def overhead(settings: Settings, card: Card) -> int:
     """What the context and the libraries will take on this card, outside any allocator."""
+    if settings.overhead is not None:
+        return settings.overhead
     context = card.resident_threads * _CONTEXT_PER_THREAD if card.resident_threads else _UNKNOWN_CONTEXT
     return context + LIBRARIES
 
 
-def least_cap(overhead: int) -> int:
+def least_cap(held_back: int) -> int:
     """The smallest cap that works beside this overhead, rounded up to whole MiB."""
-    return -(-(overhead + LEAST_SHARE) // MIB) * MIB
+    return -(-(held_back + LEAST_SHARE) // MIB) * MIB
 
 
 def limits(settings: Settings) -> dict[str, Limit]:
@@ -55,28 +68,55 @@ def limits(settings: Settings) -> dict[str, Limit]:
     return {field: limit for field, limit in fields.items() if limit}
 
 
+def bounds(settings: Settings) -> dict[str, Bound]:
+    """`limits`, each with its source."""
+    return {field: Bound(limit, settings._describe(field)) for field, limit in limits(settings).items()}
+
+
 def describe_limits(settings: Settings) -> str:
     """Every limit that is set, with its source, for a message."""
-    return " and ".join(describe(settings, field) for field in limits(settings))
+    return " and ".join(bound.source for bound in bounds(settings).values())
 
 
-def cap(
-    settings: Settings, index: int, card: Card, temporary_limit: tuple[int, str] | None = None
-) -> Cap | None:
-    """The lowest limit on a GPU; None if it has none, or only a ratio of an unknown size.
+def lowest(given: Iterable[Bound], index: int, card: Card) -> tuple[int, str] | None:
+    """The bytes and the source of the lowest limit on a GPU; None if it has none, or a ratio of an unknown size."""
+    amounts = ((limit.amount(index, card.uuid), source) for limit, source in given)
+    return min(
+        ((a.of(card.total or 0), why) for a, why in amounts if a and (a.bytes or card.total)), default=None
+    )
 
-    `temporary_limit` is one more limit and its source. Raises SettingsError if the cap cannot work on this card.
+
+def cap(settings: Settings, index: int, card: Card, given: Iterable[Bound] | None = None) -> Cap | None:
+    """One process's cap on a GPU, by the `given` limits of its control page or else by the settings.
+
+    Raises SettingsError if it cannot work on this card.
     """
-    candidates = [*_sizes(settings, index, card), *([temporary_limit] if temporary_limit else [])]
-    if not candidates:
+    least = lowest(bounds(settings).values() if given is None else given, index, card)
+    if least is None:
         return None
-    size, source = min(candidates)
-    overhead = estimate_overhead(card) if settings.overhead is None else settings.overhead
-    found = Cap(size, overhead, source)
+    found = Cap(least[0], overhead(settings, card), least[1])
     _refuse_above_card(settings, found, index, card)
     _refuse_below_overhead(found, index)
     retained(settings, found.size)
     return found
+
+
+def reservation(settings: Settings, index: int, card: Card) -> int | None:
+    """What a job reserves on a card: JOB_LIMIT, or else its cap, or else nothing.
+
+    None for a card that the limits leave out: a job is never placed where it would be uncapped.
+    """
+    total, each = card.total or 0, cap(settings, index, card)
+    if each is None and limits(settings):
+        return None
+    whole_job = settings.job_limit.amount(index, card.uuid) if settings.job_limit else None
+    size = whole_job.of(total) if whole_job else each.size if each else 0
+    if size > total and not settings.unified_memory:
+        raise OversubscriptionError(
+            f"{settings._describe('job_limit')} is more than the {mib(total)} of GPU {index} ({card.name}); "
+            "write less, or set GPU_SHARE_UNIFIED_MEMORY=true"
+        )
+    return min(size, total)
 
 
 def retained(settings: Settings, room: int) -> int | None:
@@ -85,23 +125,23 @@ def retained(settings: Settings, room: int) -> int | None:
         return None
     if (size := settings.pool_retain.of(room)) > room:
         raise SettingsError(
-            f"{describe(settings, 'pool_retain')} is more than the {mib(room)} that this process may use; "
+            f"{settings._describe('pool_retain')} is more than the {mib(room)} that this process may use; "
             "write a smaller size, or a percent such as 50%"
         )
     return size
 
 
-def divide(pool: int, holders: Sequence[Holder], *, guarded: bool) -> list[int]:
-    """Limits for the allocators that share `pool` bytes.
+def divide(room: int, holders: Sequence[Holder], *, guarded: bool) -> list[int]:
+    """Limits for the allocators that share `room` bytes.
 
     Without the guard the limits themselves must add up, so the spare room is split evenly. With it, or when
-    final limits leave nothing, each may take whatever the others do not hold, and the sum may pass `pool`.
+    final limits leave nothing, each may take whatever the others do not hold, and the sum may pass `room`.
     """
     flexible = [holder for holder in holders if holder.final_limit is None]
-    left = pool - sum(holder.final_limit or 0 for holder in holders)
+    left = room - sum(holder.final_limit or 0 for holder in holders)
     spare = left - sum(holder.held for holder in flexible)
     split = not guarded and spare >= 0 and left >= LEAST_SHARE * len(flexible)
-    free = pool - sum(holder.held for holder in holders)
+    free = room - sum(holder.held for holder in holders)
 
     def limit(holder: Holder) -> int:
         if holder.final_limit is not None:
@@ -112,18 +152,11 @@ def divide(pool: int, holders: Sequence[Holder], *, guarded: bool) -> list[int]:
     return [limit(holder) for holder in holders]
 
 
-def _sizes(settings: Settings, index: int, card: Card) -> Iterator[tuple[int, str]]:
-    for field, limit in limits(settings).items():
-        amount = limit.amount(index, card.uuid)
-        if amount and (amount.bytes or card.total):
-            yield amount.of(card.total or 0), describe(settings, field)
-
-
 def _refuse_above_card(settings: Settings, found: Cap, index: int, card: Card) -> None:
     if card.total is not None and found.size > card.total and not settings.unified_memory:
         raise OversubscriptionError(
             f"{found.source} is more than the {mib(card.total)} of GPU {index} ({card.name}); write "
-            f"{spell(card.total // MIB * MIB)} or less, or set {variable('unified_memory')}=true to let memory "
+            f"{spell(card.total // MIB * MIB)} or less, or set GPU_SHARE_UNIFIED_MEMORY=true to let memory "
             "spill into host RAM"
         )
 
@@ -134,5 +167,5 @@ def _refuse_below_overhead(found: Cap, index: int) -> None:
         raise SettingsError(
             f"{found.source} gives {mib(found.size)} on GPU {index}, which is below the overhead: the context and "
             f"libraries take about {mib(found.overhead)}. The least that works is {least // MIB}MiB; if this "
-            f"program needs less for them, say so in {variable('overhead')}"
+            f"program needs less for them, say so in GPU_SHARE_OVERHEAD"
         )

@@ -6,6 +6,7 @@ The underscore keeps these apart from the operator's settings, which begin with 
 PREFIX = "GPU_SHARE_"
 
 #: The folders of the control pages that a process is under, innermost first, with colons between them.
+#: Set but empty, it starts a program outside the job.
 JOB = "_GPU_SHARE_JOB"
 #: The override keys of this program and of those that started it.
 PROGRAMS = "_GPU_SHARE_PROGRAMS"

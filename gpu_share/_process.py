@@ -3,13 +3,7 @@
 import os
 import sys
 
-PREFIX = "GPU_SHARE_"
-# What we pass to child processes. The underscore keeps these apart from the operator's settings.
-PROGRAMS = "_GPU_SHARE_PROGRAMS"
-FOLDER = "_GPU_SHARE_FOLDER"
-INHERITED = "_GPU_SHARE_INHERITED"
-# `batch --retry-oom` names a file here. The guard and the adapters append to it when the cap refuses memory.
-REFUSAL_FILE = "_GPU_SHARE_REFUSAL_FILE"
+from gpu_share._env import FOLDER
 
 _PYTHON_OPTIONS_WITH_VALUE = "WX"
 

@@ -8,11 +8,11 @@ imports only what Python already has.
 import os
 import sys
 
-from gpu_share import _import_hook, _process, _registry
+from gpu_share import _env, _import_hook, _launchers, _process, _registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from types import FrameType
     from typing import Any
 
@@ -20,14 +20,20 @@ if TYPE_CHECKING:
 _URGENT = ("GPU_SHARE_HOST_MEMORY_LIMIT", "GPU_SHARE_JOB_LIMIT")
 # Reading the settings imports these, so it cannot begin inside the import of one of them.
 _NEEDED = (
-    *("gpu_share", "gpu_share_adapters", "asyncio", "dotenv", "psutil", "typing_extensions"),
+    *(
+        "gpu_share",
+        "gpu_share_adapters",
+        "asyncio",
+        "charset_normalizer",
+        "dotenv",
+        "psutil",
+        "typing_extensions",
+    ),
     *("pydantic", "pydantic_core", "pydantic_settings", "annotated_types", "typing_inspection"),
 )
 # It also imports ssl and threading, which these must patch first. They load no driver.
 _PATCHERS = ("gevent", "eventlet", "greenlet")
-# The other ways in `os` to start a program go through these.
-_LAUNCHERS = ("system", "execv", "execve", "posix_spawn", "posix_spawnp")
-_RUNTIME = "gpu_share._api.activation"
+_RUNTIME = ("gpu_share._api.activation", "gpu_share._job.job")
 _LARGEST_FILE = 1 << 20
 
 _prepared = False
@@ -37,9 +43,9 @@ def _arm() -> None:
     name = _process.own_name()
     if name in ("gpu-share", "gpu_share"):
         return  # our commands cap their children, never themselves
-    os.environ[_process.PROGRAMS] = ",".join(_process.lineage(name, os.environ.get(_process.PROGRAMS, "")))
+    os.environ[_env.PROGRAMS] = ",".join(_process.lineage(name, os.environ.get(_env.PROGRAMS, "")))
     if os.path.isfile(_env_file()):
-        os.environ[_process.FOLDER] = _process.STARTING_FOLDER
+        os.environ[_env.FOLDER] = _process.STARTING_FOLDER
     _import_hook.watch(_on_import)
     # Native code comes in as an extension module or through ctypes.
     loader = sys.modules["_frozen_importlib_external"].ExtensionFileLoader
@@ -48,12 +54,13 @@ def _arm() -> None:
         "ctypes", lambda ctypes: _precede(ctypes, "_dlopen", lambda path, *_: bool(path))
     )
     # A child in another language has no hook, so it must inherit the guard.
-    _import_hook.after_import(
-        "subprocess", lambda subprocess: _precede(subprocess.Popen, "_execute_child", lambda *_: True)
-    )
-    for launcher in _LAUNCHERS:
-        if hasattr(os, launcher):
-            _precede(os, launcher, lambda *_: True)
+    _launchers.watch(_before_start)
+
+
+def _before_start(environ: "Mapping[Any, Any] | None") -> "Mapping[Any, Any] | None":
+    if not _prepared and not _must_wait():
+        _prepare()
+    return environ
 
 
 def _on_import(name: str) -> None:
@@ -66,7 +73,7 @@ def _on_import(name: str) -> None:
 
 
 def _on_start() -> None:
-    if "_GPU_SHARE_PROFILE" in os.environ:
+    if _env.PROFILE in os.environ:
         from gpu_share._profiling import agent
 
         agent.start()
@@ -138,7 +145,7 @@ def _say(message: str) -> None:
 
 
 def _precede(owner: object, name: str, is_native: "Callable[..., bool]") -> None:
-    """Have `_prepare` run before the first call of `owner.name` that loads or starts native code."""
+    """Have `_prepare` run before the first call of `owner.name` that loads native code."""
     original = getattr(owner, name)
 
     def preceded(*arguments: "Any", **options: "Any") -> "Any":
@@ -146,8 +153,6 @@ def _precede(owner: object, name: str, is_native: "Callable[..., bool]") -> None
             _prepare()
         return original(*arguments, **options)
 
-    if owner is os:  # Pool.map(os.system, commands) pickles it by name
-        preceded.__module__, preceded.__qualname__ = "os", name
     setattr(owner, name, preceded)
 
 
@@ -157,7 +162,7 @@ def _must_wait() -> bool:
     while frame:
         module = str(frame.f_globals.get("__name__"))
         is_importing = frame.f_code.co_name == "<module>"
-        if module == _RUNTIME or (is_importing and module.partition(".")[0] in _NEEDED + _PATCHERS):
+        if module in _RUNTIME or (is_importing and module.partition(".")[0] in _NEEDED + _PATCHERS):
             return True
         frame = frame.f_back
     return False

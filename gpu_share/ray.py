@@ -14,9 +14,10 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpu_share import _env
 from gpu_share._errors import SettingsError
 from gpu_share._ray import nodes as ray_nodes
-from gpu_share._ray.worker import REQUEST, Admitted
+from gpu_share._ray.worker import Admitted
 from gpu_share._sizes import MIB, parse_size
 
 __all__ = ["remote", "resources"]
@@ -61,7 +62,7 @@ class _Remote:
         for name, value in ours.items():
             options[name] = {**value, **(options.get(name) or {})}
         environment = dict(options.get("runtime_env") or {})
-        request = {REQUEST: f"{self._size}:{os.urandom(8).hex()}"}
+        request = {_env.RAY: f"{self._size}:{os.urandom(8).hex()}"}
         environment["env_vars"] = {**(environment.get("env_vars") or {}), **request}
         options["runtime_env"] = environment
         return self._definition.for_ray().options(**options).remote(*arguments, **keywords)

@@ -48,12 +48,12 @@ def available(device: int = 0) -> int | None:
             return None
         gpu.measure_overhead()
         cache = max(0, sum(gpu.held()) - gpu.live())
-        pool, free, state = (
+        allocatable, free, state = (
             budget.allocatable(gpu),
             cards.free(gpu.card),
             guard.state(device),
         )
-        rooms = [] if pool is None else [pool - gpu.live()]
+        rooms = [] if allocatable is None else [allocatable - gpu.live()]
         if free is not None and not budget.settings.unified_memory:
             rooms.append(free + cache)
         if state and state.limit:
@@ -97,6 +97,7 @@ def _retention(retain: str | int) -> Amount:
 
 
 def _device_budget(budget: ProcessBudget, device: int) -> DeviceBudget | None:
+    budget.follow_pages()
     if device in budget.devices:
         return budget.devices[device]
     card = cards.find(device)

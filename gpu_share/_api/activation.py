@@ -4,21 +4,28 @@ import atexit
 import contextlib
 import importlib
 import os
+import shlex
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 
-from gpu_share import _caps, _devices, _host_memory, _import_hook, _registry, _settings
+from gpu_share import _caps, _devices, _env, _host_memory, _import_hook, _registry, _settings
 from gpu_share._api import children
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, NotEnforcedError, SettingsError
+from gpu_share._job.admit import admit
+from gpu_share._job.job import Job
+from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
-from gpu_share._runtime import cards, guarding, pools
+from gpu_share._page import Bound
+from gpu_share._runtime import cards, pools
 from gpu_share._runtime.framework_budget import FrameworkBudget
+from gpu_share._runtime.guard_status import GuardStatus, require_guard
 from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._runtime.warn_or_raise import tell, warn_or_raise
 from gpu_share._settings import Settings, describe
+from gpu_share._sizes import Amount, Limit
 from gpu_share.adapter import Adapter
 
 
@@ -31,6 +38,7 @@ class Runtime:
         self._environment: dict[str, str] | None = None
         self.frameworks: dict[str, str] = {}
         self.adapters: dict[str, Adapter] = {}
+        children.on_arrival(self.adopt)
         self.attached: list[Adapter] = []
         self.host_memory: _host_memory.HostLimit | None = None
         self._new_lock()
@@ -43,7 +51,7 @@ class Runtime:
 
     @property
     def budget(self) -> ProcessBudget:
-        """The books, after applying the settings if the program has not."""
+        """The budget, after applying the settings if the program has not."""
         with self._lock:
             return self._budget if self._budget and self._applied else self.apply({})
 
@@ -80,15 +88,31 @@ class Runtime:
     def _put_in_force(self, settings: Settings) -> ProcessBudget:
         if _settings.given(settings, "log_level"):
             log.setLevel(settings.log_level.upper())
-        budget = self._budget or ProcessBudget(settings, guarding.GuardStatus(False))
-        with budget.lock:
-            budget.settings = settings
-            temporary_limit = budget.temporary_limit[0] if budget.temporary_limit else None
-            budget.guard = guarding.guard_this_process(settings, temporary_limit, idle=self._always_guarded)
-        children.export_settings(settings)
-        self._limit_host_memory(settings)
+        budget = self._budget or ProcessBudget(settings, GuardStatus(False), self._enter_as_is)
+        self._limit_host_memory(self._enter(budget, settings))
         self._budget, self._environment = budget, _our_variables()
         return budget
+
+    def _enter(self, budget: ProcessBudget, settings: Settings, *, reserve: bool | None = False) -> Job:
+        """Put this process under the control page that `settings` and the budget's temporary changes call for."""
+        size, source = budget.temporary_limit or (0, "")
+        spec = JobSpec(
+            settings,
+            shlex.join(sys.orig_argv),
+            here=True,
+            reserve=reserve,
+            temporary_limit=Bound(Limit.everywhere(Amount(bytes=size)), source) if size else None,
+            retains=budget.retains,
+            always_guarded=self._always_guarded,
+        )
+        job = admit(spec)
+        with budget.lock:
+            job.enter()
+            budget.settings, budget.pages, budget.guard = job.settings, job.pages, job.guard
+        return job
+
+    def _enter_as_is(self, budget: ProcessBudget) -> None:
+        self._enter(budget, budget.settings)
 
     def apply(self, arguments: Mapping[str, object]) -> ProcessBudget:
         """Cap this process and its children, from now on."""
@@ -107,9 +131,11 @@ class Runtime:
     def _enforce(self, budget: ProcessBudget) -> ProcessBudget:
         if not self._applied:
             _require_guard(budget)
-            if (placed := _take_a_place(budget.settings)) is not budget.settings:
-                self._put_in_force(placed)
+            if budget.settings.reserve or _env.RESERVATIONS in os.environ:
+                self._enter(budget, budget.settings, reserve=None)
+                self._environment = _our_variables()
             _check_cards(budget)
+            _mention_outer_limit(budget)
             budget.refresh()
             pools.keep_retention(budget)
             self._applied = True
@@ -119,7 +145,7 @@ class Runtime:
     def tightened(self, size: int, source: str) -> Iterator[ProcessBudget]:
         """Lower the cap on every GPU to `size` for a while. It never raises a cap, and it nests.
 
-        Nothing is announced here: the caller reads `Books.failures` and decides what they mean.
+        Nothing is announced here: the caller reads `ProcessBudget.failures` and decides what they mean.
         """
         budget = self.budget
         earlier = budget.temporary_limit
@@ -133,10 +159,7 @@ class Runtime:
     def _set_temporary_limit(self, budget: ProcessBudget, temporary_limit: tuple[int, str] | None) -> None:
         with budget.lock:
             budget.temporary_limit = temporary_limit
-            # Also where the guard came too late for this process: children are guarded all the same.
-            guarding.guard_this_process(
-                budget.settings, temporary_limit[0] if temporary_limit else None, idle=True
-            )
+            self._enter_as_is(budget)
             budget.refresh()
 
     def _mention_unknown_use(self) -> None:
@@ -150,12 +173,15 @@ class Runtime:
                 f"and that needs the guard: {budget.guard.reason}"
             )
 
-    def _limit_host_memory(self, settings: Settings) -> None:
-        if settings.host_memory_limit:
+    def _limit_host_memory(self, job: Job) -> None:
+        if size := job.settings.host_memory_limit:
+            before = os.environ.get(_env.HOST_JOB)
             try:
-                self.host_memory = _host_memory.limit_this_process(settings.host_memory_limit)
+                self.host_memory = _host_memory.limit_this_process(size)
             except NotEnforcedError as error:
-                warn_or_raise(settings, str(error).rstrip("."))
+                warn_or_raise(job.settings, str(error).rstrip("."))
+            if (started := os.environ.get(_env.HOST_JOB, "")) != (before or ""):
+                job.supervise_detached(started)
 
     def _watch_frameworks(self, budget: ProcessBudget) -> None:
         if self.frameworks:
@@ -212,20 +238,20 @@ def _require_guard(budget: ProcessBudget) -> None:
     """Raise every time, but warn only once, that a setting lacks the guard."""
     settings = budget.settings
     if settings.strict or settings.guard == "on" or budget.first_time((settings.job_limit, budget.guard)):
-        guarding.require_guard(settings, budget.guard)
+        require_guard(settings, budget.guard)
 
 
 def _our_variables() -> dict[str, str]:
-    return {key: value for key, value in os.environ.items() if key.upper().startswith("GPU_SHARE_")}
+    return {key: value for key, value in os.environ.items() if key.upper().startswith(_env.PREFIX)}
 
 
-def _take_a_place(settings: Settings) -> Settings:
-    """Join the reservation that this process was started in, or make one under RESERVE."""
-    if not (settings.reserve or "_GPU_SHARE_RESERVATIONS" in os.environ):
-        return settings
-    from gpu_share import _ledger
-
-    return settings if _ledger.rejoin() or not settings.reserve else _ledger.reserve_for_process(settings)
+def _mention_outer_limit(budget: ProcessBudget) -> None:
+    """A job's limit is for its whole life, so a higher one that comes later changes nothing."""
+    asked = _caps.bounds(budget.settings).get("job_limit")
+    own = _caps.lowest([asked] if asked else [], 0, cards.UNKNOWN)
+    holding = _caps.lowest(filter(None, (page.limits.job_limit for page in budget.pages)), 0, cards.UNKNOWN)
+    if own and holding and holding[0] < own[0] and budget.first_time((own, holding)):
+        log.info("%s does not lift %s, which still holds", own[1], holding[1])
 
 
 def _check_cards(budget: ProcessBudget) -> None:
@@ -238,7 +264,7 @@ def _check_cards(budget: ProcessBudget) -> None:
         )
     if (budget.capped or settings.pool_retain) and _devices.order_is_certain():
         for index, card in enumerate(_devices.visible()):
-            if _caps.cap(settings, index, card, budget.temporary_limit) is None and card.total:
+            if budget.cap(index, card) is None and card.total:
                 _caps.retained(settings, card.total)
 
 

@@ -1,18 +1,18 @@
-"""Pass the settings on to child processes, however they are started."""
+"""Pass the job on to children of multiprocessing that do not start from this process's environment."""
 
 import os
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from gpu_share import _import_hook, _process
-from gpu_share._settings import Settings, for_children
+from gpu_share import _env, _import_hook
+
+_adopters: list[Callable[[], None]] = []
 
 
-def export_settings(settings: Settings) -> None:
-    """Children started from now on get `settings`: the variables arm the start-up hook in each."""
-    os.environ.update(for_children(settings))
-    if settings.env_file:
-        os.environ[_process.FOLDER] = _process.STARTING_FOLDER
+def on_arrival(adopt: Callable[[], None]) -> None:
+    """Have a child call `adopt` once it has its parent's variables. Unpickling imports our package, and so this."""
+    _adopters.append(adopt)
 
 
 def reach_multiprocessing() -> None:
@@ -27,15 +27,12 @@ def _add_carrier(process: ModuleType) -> None:
 
 class SettingsCarrier:
     def __reduce__(self) -> tuple[Any, ...]:
-        ours = {
-            key: value for key, value in os.environ.items() if key.lstrip("_").startswith(_process.PREFIX)
-        }
+        ours = {key: value for key, value in os.environ.items() if key.lstrip("_").startswith(_env.PREFIX)}
         return _arrive, (ours,)
 
 
 def _arrive(variables: dict[str, str]) -> SettingsCarrier:
-    from gpu_share._api.activation import runtime  # which imports this module
-
     os.environ.update(variables)
-    runtime.adopt()
+    for adopt in _adopters:
+        adopt()
     return SettingsCarrier()

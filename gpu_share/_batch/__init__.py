@@ -1,5 +1,5 @@
 """Running a list of commands: `joblist` reads it, `plans` gives each job its settings, `scheduler` hands
-jobs to an engine (`local` or `cluster`), and `journal` remembers how they ended.
+jobs to an executor (`local`, or Ray's), and `journal` remembers how they ended.
 
-The sentinel and Ray's workers import single modules from here, so this file imports nothing.
+The orphan killer imports a single module from here, so this file imports nothing.
 """

@@ -27,6 +27,8 @@ def progress(batch: Scheduler) -> Iterator[Callable[[Sequence[Result]], None]]:
                 if result.outcome == "failed":
                     again = "; it will run again with more" if batch.will_rerun(result.job) else ""
                     log.warning("line %d failed: %s%s", result.job.line, _cause(result), again)
+                for escape in result.ending.escapes if result.ending and not result.ending.problem else ():
+                    log.warning("line %d: %s", result.job.line, escape)
             update()
 
         yield show
@@ -121,7 +123,7 @@ def _counts(batch: Scheduler) -> dict[str, int]:
 
 def _cause(result: Result) -> str:
     ending = result.ending
-    if ending is None or ending.status is None:
+    if ending is None or ending.status is None or ending.problem:
         return (ending and ending.problem) or "it did not run"
     how = f"exit status {ending.status}"
     if ending.status < 0:

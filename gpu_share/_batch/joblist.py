@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpu_share import _process, _text
+from gpu_share import _env, _text
 from gpu_share._batch import shell
 from gpu_share._errors import SettingsError
 from gpu_share._sizes import MIB, parse_limit, spell
@@ -62,7 +62,7 @@ def parse(text: str, source: str) -> list[Job]:
             raise SettingsError(f"{source}, line {number}: {error}") from None
         digest = hashlib.sha256(command.encode()).hexdigest()[:16]
         seen[digest] += 1
-        memory = memory or dict(variables).get(f"{_process.PREFIX}JOB_LIMIT") or None
+        memory = memory or dict(variables).get(f"{_env.PREFIX}JOB_LIMIT") or None
         jobs.append(Job(number, command, f"{digest}-{seen[digest]}", memory, program, variables))
     return jobs
 

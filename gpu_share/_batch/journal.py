@@ -34,7 +34,7 @@ class Journal:
             self.folder.mkdir(parents=True, exist_ok=True)
             if not _lock(self._descriptor(".batch.lock"), wait=False):
                 raise SettingsError(f"another batch is using {folder}; wait for it, or give other --logs")
-            #: Whoever holds a copy keeps the next batch waiting: the sentinel, while it stops our jobs.
+            #: Whoever holds a copy keeps the next batch waiting: the orphan killer, while it stops our jobs.
             self.jobs_lock = self._descriptor(".jobs.lock")
             if not _lock(self.jobs_lock, wait=False):
                 log.info("waiting for the jobs of a killed batch to stop")

@@ -11,7 +11,7 @@ from gpu_share._sizes import MIB, Amount, Limit
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Jobs that ask for the same share one plan, so that engines work out its needs once."""
+    """Jobs that ask for the same share one plan, so that executors work out its needs once."""
 
     settings: Settings
     #: Whether the batch or the line gave the memory, rather than the surroundings.

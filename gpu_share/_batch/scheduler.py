@@ -1,4 +1,4 @@
-"""Hands the jobs to an engine in their order, and keeps the score."""
+"""Hands the jobs to an executor in their order, and keeps the score."""
 
 import contextlib
 import signal

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from gpu_share import _process
+from gpu_share import _env, _process
 
 _TOKEN = re.compile(
     r"""#.*|&&|&>|[;&|()]|(?:[<>][&|]|[^\s;&|()'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+|['"].*""", re.DOTALL
@@ -27,7 +27,7 @@ def examine(command: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     for assignments, words in _simple_commands(tokens):
         for name, value in assignments:
             _refuse_naming_cards(name, value)
-            if program is None and name.startswith(_process.PREFIX):
+            if program is None and name.startswith(_env.PREFIX):
                 if any(sign in value for sign in "$`"):
                     raise ValueError(f"{name} must be known before the job is placed; write out its value")
                 variables.append((name, value))

@@ -1,17 +1,20 @@
 """Prove a cap: have each framework allocate past it in a child, and see what the card shows."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from gpu_share import _devices
-from gpu_share._settings import Settings, describe, for_children
+from gpu_share._devices.sampling import Sample
+from gpu_share._job.admit import admit
+from gpu_share._job.job import Job
+from gpu_share._job.spec import JobSpec
+from gpu_share._settings import Settings, describe
 from gpu_share._sizes import mib
 
 _SAMPLE_SECONDS = 0.02
@@ -39,15 +42,11 @@ def check(settings: Settings, framework: str) -> Iterator[Result]:
     """Fill each visible GPU through `framework`, in a child that has `settings`."""
     with tempfile.TemporaryDirectory() as folder:
         answer, errors = Path(folder, "answer"), Path(folder, "errors")
-        with errors.open("wb") as output:
-            child = subprocess.Popen(
-                [sys.executable, "-m", "gpu_share._check.probe", framework, answer],
-                env={**os.environ, **for_children(settings)},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+        with errors.open("wb") as output, admit(JobSpec(settings, reserve=False, reports_itself=True)) as job:
+            child = job.spawn(
+                [sys.executable, "-m", "gpu_share._check.probe", framework, str(answer)], stdout=output
             )
-        peaks = _watch(child)
+            peaks = _peaks(job, child)
         if not answer.exists():
             last = (errors.read_text(errors="replace").strip().splitlines() or ["no message"])[-1]
             yield Result(
@@ -67,19 +66,19 @@ def check(settings: Settings, framework: str) -> Iterator[Result]:
         yield Result(framework, verdict, detail, gpu["device"], gpu["cap"], shown, gpu["allocated"], **guard)
 
 
-def _watch(child: "subprocess.Popen[bytes]") -> dict[str, int]:
+def _peaks(job: Job, child: "subprocess.Popen[bytes]") -> dict[str, int]:
     """The child's highest use of each card, sampled until it ends."""
     peaks: dict[str, int] = {}
+    deadline = time.monotonic() + _LONGEST_SECONDS
+
+    def note(sample: Sample) -> None:
+        for card, processes in sample.processes.items():
+            peaks[card.uuid] = max(peaks.get(card.uuid, 0), (processes or {}).get(child.pid, 0))
+        if sample.time > deadline:
+            child.kill()
+
     try:
-        for _ in range(int(_LONGEST_SECONDS / _SAMPLE_SECONDS)):
-            for card in _devices.visible():
-                used = _devices.used_by(card, child.pid) or 0
-                peaks[card.uuid] = max(peaks.get(card.uuid, 0), used)
-            try:
-                child.wait(_SAMPLE_SECONDS)
-                break
-            except subprocess.TimeoutExpired:
-                continue
+        job.wait(note, _SAMPLE_SECONDS)
     finally:
         child.kill()
         child.wait()

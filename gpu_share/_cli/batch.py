@@ -12,12 +12,13 @@ from pathlib import Path
 
 import click
 
-from gpu_share import _launch, _ledger
+from gpu_share import _ledger
 from gpu_share._batch import display, joblist, scheduler
 from gpu_share._batch.executor import Executor
 from gpu_share._batch.journal import Journal
 from gpu_share._batch.local import LocalExecutor
 from gpu_share._batch.plans import Planner
+from gpu_share._job import launching
 from gpu_share._log import log
 
 _LOGS_FOR_A_PIPE = "batch.logs"
@@ -126,10 +127,10 @@ def _conclude(batch: scheduler.Scheduler, folder: Path, *, as_json: bool) -> Non
         click.echo(json.dumps(display.as_json(batch, folder)) if as_json else display.summary(batch, folder))
     except OSError as error:
         log.error("cannot print the summary: %s; the logs and the state are in %s", error.strerror, folder)
-        _launch.exit_like(-batch.signals[0] if batch.signals else 1)  # Python would try to flush it again
+        launching.exit_like(-batch.signals[0] if batch.signals else 1)  # Python would try to flush it again
     finally:
         if batch.signals:
-            _launch.exit_like(-batch.signals[0])
+            launching.exit_like(-batch.signals[0])
     if batch.error:
         log.error("%s", batch.error)
     sys.exit(0 if batch.complete and not batch.error else 1)

@@ -164,7 +164,7 @@ def _obtain(options: _Options, context: click.Context) -> tuple[Record, Path]:
     path = options.record or Path(f"gpu-share-profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")
     record_file.check(path)
     try:
-        return recording.record(options.plan, path, caps.environment(options.plan.command, os.environ)), path
+        return recording.record(options.plan, path, os.environ), path
     except recording.NotStartedError as error:
         click.echo(f"gpu-share: {error}", err=True)
         context.exit(error.status)

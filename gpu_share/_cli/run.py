@@ -1,6 +1,5 @@
 """`gpu-share run`: place a command on a GPU, wait for room, and cap it."""
 
-import contextlib
 import os
 import re
 import shlex
@@ -9,15 +8,17 @@ import sys
 
 import click
 
-from gpu_share import _caps, _devices, _launch, _ledger, _process, _settings
+from gpu_share import _caps, _devices, _ledger, _process, _settings
 from gpu_share._cli._card_filters import card_filters
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
-from gpu_share._errors import SettingsError
+from gpu_share._job import launching
+from gpu_share._job.admit import admit
+from gpu_share._job.job import Job
+from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
 from gpu_share._settings import Given, Settings
-from gpu_share._sizes import mib
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -63,24 +64,24 @@ def command(
     if no_reserve and (placed or no_wait or timeout is not None):
         raise click.UsageError("--no-reserve chooses no GPU and never waits; drop it or the options that do")
     settings = _load(argv, env_file, memory, host_memory)
-    if fault := _launch.find_fault(argv[0]):
+    if fault := launching.find_fault(argv[0]):
         log.error("%s", fault[1])
         sys.exit(fault[0])
     _die_of_signals()
-    # Inside a reservation, a job that asks for nothing of its own just shares it.
-    inside = _ledger.rejoin()
-    wanted = placed or memory or (not inside and (_caps.limits(settings) or settings.reserve))
-    if not inside:
+    if not _ledger.rejoin():
         _say_if_uncapped(settings)
-    reservation = None
-    if no_reserve or not wanted:
-        _check_caps(settings)
-    elif need := _ledger.request(
-        settings, gpus=gpus or 1, policy=policy or "spread", only=only, command=shlex.join(argv)
-    ):
-        ledger = _ledger.Ledger(settings.state_dir)
-        reservation = ledger.reserve(need, timeout=0 if no_wait else timeout, pid=os.getpid())
-    _launch.exit_like(_run(argv, settings, reservation))
+    spec = JobSpec(
+        settings,
+        shlex.join(argv),
+        reserve=False if no_reserve else True if placed or memory else None,
+        gpus=gpus or 1,
+        policy=policy or "spread",
+        only=only,
+        timeout=0 if no_wait else timeout,
+    )
+    with admit(spec) as job:
+        status = _run(argv, job)
+    launching.exit_like(status)
 
 
 def _load(
@@ -106,24 +107,6 @@ def _die_of_signals() -> None:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
-def _check_caps(settings: Settings) -> None:
-    """What placement would have refused."""
-    hidden = _ledger.withheld()
-    if not (hidden or settings.require_gpu or _caps.limits(settings)):
-        return
-    cards = [] if hidden else _devices.visible()
-    if not cards:
-        _ledger.go_without_gpu(settings)
-    left_out = [i for i, card in enumerate(cards) if _caps.cap(settings, i, card) is None and card.total]
-    if left_out and _caps.limits(settings):
-        named = _caps.describe_limits(settings)
-        if len(left_out) == len(cards):
-            raise SettingsError(
-                f"{named} names none of the GPUs that this job may use; see gpu-share devices"
-            )
-        log.warning("GPU %s has no cap: %s leaves it out", ", ".join(map(str, left_out)), named)
-
-
 def _say_if_uncapped(settings: Settings) -> None:
     """Most likely a forgotten flag, or a `.env` in another folder."""
     bounded = _caps.limits(settings) or settings.host_memory_limit or _settings.overridden_programs(settings)
@@ -131,14 +114,15 @@ def _say_if_uncapped(settings: Settings) -> None:
         log.warning("the command has no cap; give it one with --memory or GPU_SHARE_MEMORY_LIMIT")
 
 
-def _run(argv: tuple[str, ...], settings: Settings, reservation: _ledger.Reservation | None) -> int:
-    with reservation or contextlib.nullcontext():
-        environment = _launch.job_environment(settings, reservation)
-        if reservation is None and settings.host_memory_limit is None:
-            _launch.replace_with(argv, environment)
-        if reservation:
-            if CUDA not in os.environ and list(reservation.cards) == _devices.everything():
-                environment.pop(CUDA, None)  # there is nothing to hide
-            for card in reservation.cards:
-                log.debug("reserved %s on %s (%s)", mib(reservation.sizes[card.uuid]), card.name, card.uuid)
-        return _launch.supervise(argv, environment, reservation, settings.host_memory_limit)
+def _run(argv: tuple[str, ...], job: Job) -> int:
+    has_all = job.reservation and list(job.reservation.cards) == _devices.everything()
+    if has_all and CUDA not in os.environ and job.settings.device_names == "auto":
+        job.variables.pop(CUDA, None)  # there is nothing to hide
+    job.replace_process(argv)
+    try:
+        job.spawn(argv, foreground=True)
+    except OSError as error:
+        status, message = launching.why_not_started(argv[0], error)
+        log.error("%s", message)
+        return status
+    return job.wait().status

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from gpu_share import _devices, _ledger, _settings
 from gpu_share._cli._tables import megabytes, show, table
-from gpu_share._ledger.overview import CardState, JobState, overview
+from gpu_share._ledger.overview import CardState, JobState, Share, overview
 
 _REFRESH_SECONDS = 1
 _COMMAND_WIDTH = 60
@@ -35,12 +35,21 @@ def command(watch: bool, as_json: bool, env_file: str | None) -> None:
 def _report(ledger: _ledger.Ledger, *, as_json: bool, watch: bool) -> None:
     cards, jobs = overview([card for card in _devices.everything() if not card.problem], ledger.entries())
     if as_json:
-        found = {"ledger": ledger.folder.path, "devices": [*map(asdict, cards)], "jobs": [*map(asdict, jobs)]}
+        found = {
+            "ledger": ledger.folder.path,
+            "devices": [*map(asdict, cards)],
+            "jobs": [*map(_as_data, jobs)],
+        }
         click.echo(json.dumps(found, indent=None if watch else 2))
         return
     if watch:
         Console().clear()
     show(Group(_cards(cards), Text(), _jobs(jobs, ledger.folder.path)))
+
+
+def _as_data(job: JobState) -> dict[str, object]:
+    """`process_cap` is there only where it says something."""
+    return asdict(job, dict_factory=lambda pairs: {k: v for k, v in pairs if v or k != "process_cap"})
 
 
 def _cards(cards: list[CardState]) -> Group:
@@ -72,11 +81,16 @@ def _rows(job: JobState) -> list[list[str]]:
             state,
             _short(share.uuid),
             megabytes(share.used),
-            megabytes(share.cap) if share.cap else "none",
+            _cap(share),
             *who,
         ]
         for share in job.cards
     ]
+
+
+def _cap(share: Share) -> str:
+    each = f" ({megabytes(share.process_cap)} a process)" if share.process_cap else ""
+    return megabytes(share.cap) + each if share.cap else "none"
 
 
 def _wanted(job: JobState) -> str:

@@ -11,8 +11,8 @@ from typing import Any
 
 from gpu_share._compose import gpu_requests
 from gpu_share._compose.document import at, documents, environment, items, scalar
+from gpu_share._env import PREFIX
 from gpu_share._errors import SettingsError
-from gpu_share._process import PREFIX
 from gpu_share._settings import env_file
 
 _SERVICE_NAME = re.compile(r"[A-Za-z0-9._-]{1,255}")

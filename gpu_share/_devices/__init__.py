@@ -6,6 +6,7 @@ The list of cards is read once per process; memory is read at each call.
 import os
 from collections.abc import Mapping, Sequence
 
+from gpu_share import _page
 from gpu_share._devices import allotment, amd, nvidia, nvml, visibility
 from gpu_share._devices.card import AMD, NVIDIA, Card, Memory
 
@@ -40,7 +41,7 @@ def everything() -> list[Card]:
 
 def visible(environ: Mapping[str, str] = os.environ, vendor: str | None = None) -> list[Card]:
     """The cards that a program sees under `environ`, as its driver numbers them; NVIDIA's come first."""
-    cuda = visibility.cuda_selection(nvidia.cards(), environ) if vendor != AMD else []
+    cuda = visibility.cuda_selection(nvidia.cards(), _in_job(environ)) if vendor != AMD else []
     if instances := [card for card in cuda if card.parent]:
         cuda = instances if nvidia.driver_release() >= _SEVERAL_INSTANCES else instances[:1]
     return cuda + (visibility.rocm_selection(amd.cards(), environ) if vendor != NVIDIA else [])
@@ -48,12 +49,12 @@ def visible(environ: Mapping[str, str] = os.environ, vendor: str | None = None) 
 
 def selected(environ: Mapping[str, str] = os.environ) -> list[Card]:
     """Like `visible`, with every MIG instance that `environ` selects: the list that a job is placed from."""
-    return allotment.selected(everything(), environ)
+    return allotment.selected(everything(), _in_job(environ))
 
 
 def obstacles(environ: Mapping[str, str] = os.environ) -> dict[Card, str]:
     """The cards that may not be given to a job, each with the reason."""
-    return allotment.obstacles(everything(), environ)
+    return allotment.obstacles(everything(), _in_job(environ))
 
 
 def allowed(environ: Mapping[str, str] = os.environ) -> list[Card]:
@@ -64,16 +65,37 @@ def allowed(environ: Mapping[str, str] = os.environ) -> list[Card]:
 
 def order_is_certain(environ: Mapping[str, str] = os.environ) -> bool:
     """False when indices follow CUDA's own guess at which of several models is the fastest."""
-    text = environ.get(visibility.CUDA, "0").strip()
+    text = _in_job(environ).get(visibility.CUDA, "0").strip()
     if environ.get(visibility.ORDER) == "PCI_BUS_ID" or not text or text.startswith(("GPU-", "MIG-", "-")):
         return True
     cards = visibility.cuda_order(nvidia.cards(), environ)
     return len({(card.name, card.capability, card.resident_threads) for card in cards}) <= 1
 
 
-def variables(cards: Sequence[Card]) -> dict[str, str]:
-    """The visibility variables under which a job sees only `cards`, which are of one vendor."""
-    return visibility.variables(cards, everything()) if cards else {}
+def variables(
+    cards: Sequence[Card], names: str = "uuid", environ: Mapping[str, str] = os.environ
+) -> dict[str, str]:
+    """The visibility variables under which a job sees only `cards`, which are of one vendor. See DEVICE_NAMES."""
+    found = visibility.variables(cards, everything()) if cards else {}
+    inherits_indices = environ.get(visibility.CUDA, "").strip()[:1].isdigit()
+    has_indices = cards and all(card.vendor == NVIDIA and not card.parent for card in cards)
+    if has_indices and (names == "index" or (names == "auto" and inherits_indices)):
+        # CUDA's own order of different models can only be guessed.
+        is_known = order_is_certain({visibility.ORDER: environ.get(visibility.ORDER, "")})
+        order = {} if is_known and "SLURM_JOB_ID" not in environ else {visibility.ORDER: "PCI_BUS_ID"}
+        found |= order | visibility.by_index(cards, nvidia.cards(), {**environ, **order})
+    return found
+
+
+def _in_job(environ: Mapping[str, str]) -> Mapping[str, str]:
+    """`environ` as the guard shows it to the driver in a job that was given its cards."""
+    limits = next((page.limits for page in _page.around(environ)), None)
+    if not (limits and limits.cards):
+        return environ
+    return {
+        **environ,
+        visibility.CUDA: visibility.within(limits.cards, limits.names, environ.get(visibility.CUDA)),
+    }
 
 
 def memory(card: Card) -> Memory | None:

@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpu_share import _env
 from gpu_share._devices.card import AMD, Card, Memory
 
 # Names a folder that stands for `/`, so that a copy of a machine's topology can be read.
-ROOT = "_GPU_SHARE_AMD_ROOT"
 # The beginning of a UUID that we made up, for a card that ROCm can name by index only.
 UNNAMED = "AMD-"
 
@@ -56,7 +56,7 @@ def properties(text: str) -> dict[str, int]:
 
 
 def _root() -> Path:
-    return Path(os.environ.get(ROOT) or "/")
+    return Path(os.environ.get(_env.AMD_ROOT) or "/")
 
 
 @functools.cache

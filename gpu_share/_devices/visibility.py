@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from gpu_share._devices.amd import UNNAMED
 from gpu_share._devices.card import NVIDIA, Card
@@ -13,6 +14,7 @@ ORDER = "CUDA_DEVICE_ORDER"
 
 # Like strtoul, CUDA reads the digits that an entry begins with.
 _CUDA_INDEX = re.compile(r"\+?([0-9]{1,9})(?![0-9])")
+_NAME = re.compile(r" *(?:([0-9]{1,18})|((?:GPU|MIG)-[^ \t\n]*))")
 _AMD_INDEX = re.compile(r"[0-9]{1,9}")
 
 
@@ -90,6 +92,33 @@ def variables(chosen: Sequence[Card], everything: Sequence[Card]) -> dict[str, s
     indices = ",".join(map(str, range(len(chosen))))
     mixed = any(card.vendor == NVIDIA for card in everything)
     return {ROCR: ",".join(names), HIP: indices, CUDA: "" if mixed else indices}
+
+
+def by_index(chosen: Sequence[Card], cards: Sequence[Card], environ: Mapping[str, str]) -> dict[str, str]:
+    """Like `variables` for whole NVIDIA cards, by their indices under the order that `environ` sets."""
+    order = cuda_order(cards, environ)
+    return {CUDA: ",".join(str(order.index(card)) for card in chosen)}
+
+
+def within(cards: Sequence[str], names: str, asked: str | None) -> str:
+    """What CUDA_VISIBLE_DEVICES means in a job that was given `cards` under `names`. core/visible.c is its twin.
+
+    Indices are the job's own names if all of them are; else they count its cards from 0.
+    """
+    if asked is None:
+        return ",".join(cards)
+    matches = takewhile(bool, (_NAME.match(entry) for entry in asked.split(",")))
+    entries = [int(match[1]) if match[1] else match[2].lower() for match in matches if match]
+    given = [int(name) if name.isdigit() else None for name in names.split(",")]
+    by_name = all(entry in given for entry in entries if isinstance(entry, int))
+
+    def card(entry: int | str) -> str | None:
+        if isinstance(entry, str):
+            return next((uuid for uuid in cards if uuid.lower().startswith(entry)), None)
+        return next(iter(cards[given.index(entry) if by_name else entry :]), None)
+
+    chosen = list(dict.fromkeys(filter(None, map(card, entries))))
+    return ",".join(chosen or cards[:1]) if entries else asked
 
 
 def nothing(cards: Sequence[Card]) -> dict[str, str]:

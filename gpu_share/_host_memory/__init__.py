@@ -29,11 +29,12 @@ class HostLimit:
     container_limit: int | None
 
 
-def limit_this_process(size: int) -> HostLimit:
+def limit_this_process(size: int, *, launcher: int | None = None) -> HostLimit:
     """Bound this process and its descendants, across exec, to `size` bytes together.
 
     Inside a job whose limit is `size` or lower nothing new starts, and that limit is returned.
     The job is recorded in `os.environ`, so build a child's environment after this call.
+    `launcher` is a parent of ours that stays beside the job, outside its limit.
     """
     try:
         if sys.platform != "linux":
@@ -43,7 +44,7 @@ def limit_this_process(size: int) -> HostLimit:
         with _starting:
             current = job.inherited(os.environ)
             if current is None or current.size > size:
-                current = job.start(size)
+                current = job.start(size, launcher)
     except OSError as error:
         raise NotEnforcedError(
             f"the host memory limit of {mib(size)} cannot be enforced: {error}. Let the container or the "

@@ -12,22 +12,20 @@ import mmap
 import os
 from pathlib import Path
 
-from gpu_share import _process
 from gpu_share._host_memory.hierarchy import OUR_PREFIX, locate, read
 from gpu_share._host_memory.ram_watcher.job_cgroup import WATCHER_SUFFIX, JobCgroup, enter
-from gpu_share._os import proc
 
 _SYSTEMD_UNITS = (".service", ".scope", ".slice")
 
 
-def prepare(size: int, name: str) -> JobCgroup | None:
+def prepare(size: int, name: str, launcher: int | None) -> JobCgroup | None:
     """Make the job's cgroup and move into the watcher's. None, with nothing changed, where we cannot."""
     place = locate(version=2)
     if place is None or not _is_delegated(place.folder):
         return None
     control = place.folder / "cgroup.subtree_control"
     enabled = "memory" in read(control).split()  # only the root cgroup has this and processes too
-    ours = _our_processes()
+    ours = [os.getpid(), *filter(None, [launcher])]  # a launcher stays beside the watcher
     if not enabled and not set(read(place.folder / "cgroup.procs").split()) <= set(map(str, ours)):
         return None
     job = JobCgroup(str(place.folder / f"{OUR_PREFIX}{name}"), restores_parent=not enabled)
@@ -50,13 +48,6 @@ def holds(name: str, size: int) -> bool:
     place = locate(version=2)
     folders = place.upwards() if place else ()
     return any(folder.name == OUR_PREFIX + name and _has_limit(folder, size) for folder in folders)
-
-
-def _our_processes() -> list[int]:
-    """This process and, if `gpu-share run` has just forked it, that launcher, which stays beside the watcher."""
-    own = proc.process(os.getpid())
-    launched = own and own.forked and _process.own_name() in ("gpu-share", "gpu_share")
-    return [os.getpid(), os.getppid()] if launched else [os.getpid()]
 
 
 def _is_delegated(folder: Path) -> bool:

@@ -6,13 +6,14 @@ import select
 import signal
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu_share import _env
 from gpu_share._host_memory import cgroup
 from gpu_share._host_memory.ram_watcher import ending, marks
 from gpu_share._host_memory.ram_watcher.job_cgroup import JobCgroup, enter
 from gpu_share._os import detached, proc
+from gpu_share._os.tree import Tree
 
 _WATCHER = "gpu_share._host_memory.ram_watcher.main"
 _VERSION = "1"
@@ -28,6 +29,9 @@ class Job:
     root: str
     watcher: str
 
+    def __str__(self) -> str:
+        return ",".join((_VERSION, str(self.size), str(self.mark), self.root, self.watcher))
+
     @property
     def in_cgroup(self) -> bool:
         """Whether the kernel holds this process to the limit."""
@@ -36,18 +40,14 @@ class Job:
 
 def inherited(environ: Mapping[str, str]) -> Job | None:
     """The job around this process. The variable alone proves nothing: sbatch copies it to other machines."""
-    try:
-        version, size, mark, root, watcher = environ.get(_env.HOST_JOB, "").split(",")
-        job = Job(int(size), int(mark), root, watcher)
-        if version != _VERSION or not proc.is_running(watcher):
-            return None
-    except ValueError:
+    job = _read(environ.get(_env.HOST_JOB, ""))
+    if job is None or not proc.is_running(job.watcher):
         return None
-    descends = any(process.identity == root for process in proc.ancestry(os.getpid()))
+    descends = any(process.identity == job.root for process in proc.ancestry(os.getpid()))
     return job if descends or marks.carries(os.getpid(), job.mark) else None
 
 
-def start(size: int) -> Job:
+def start(size: int, launcher: int | None) -> Job:
     """Make this process the root of a new job. Raises OSError where that is impossible."""
     root = proc.identity(os.getpid())
     if root is None or os.readlink("/proc/self") != str(os.getpid()):
@@ -55,7 +55,7 @@ def start(size: int) -> Job:
     if os.getpid() == 1:
         _let_the_watcher_end_init()
     mark = marks.mark_this_process()
-    group = cgroup.prepare(size, _cgroup_name(root, size))
+    group = cgroup.prepare(size, _cgroup_name(root, size), launcher)
     try:
         watcher = _start_watcher(size, mark, root, group)
     except OSError:
@@ -65,8 +65,32 @@ def start(size: int) -> Job:
     if group:
         with contextlib.suppress(OSError):  # the watcher alone holds the limit then, and `in_cgroup` says so
             enter(group.folder, os.getpid())
-    os.environ[_env.HOST_JOB] = ",".join((_VERSION, str(size), str(mark), root, watcher))
-    return Job(size, mark, root, watcher)
+    os.environ[_env.HOST_JOB] = str(job := Job(size, mark, root, watcher))
+    return job
+
+
+def lacks_watcher(text: str) -> bool:
+    """Whether the job that `text` describes has processes left, but no watcher."""
+    job = _read(text)
+    if job is None or proc.is_running(job.watcher):
+        return False
+    return not Tree(lambda process: marks.carries(process.pid, job.mark), job.root).is_empty()
+
+
+def revive(text: str, stderr: int) -> str:
+    """Give a job a new watcher, and return its new description. Raises OSError."""
+    job = _read(text)
+    assert job
+    return str(replace(job, watcher=_start_watcher(job.size, job.mark, job.root, None, stderr)))
+
+
+def _read(text: str) -> Job | None:
+    try:
+        version, size, mark, root, watcher = text.split(",")
+        proc.pid_of(watcher)
+        return Job(int(size), int(mark), root, watcher) if version == _VERSION else None
+    except ValueError:
+        return None
 
 
 def _cgroup_name(root: str, size: int) -> str:
@@ -79,7 +103,7 @@ def _let_the_watcher_end_init() -> None:
         signal.signal(ending.INIT_SIGNAL, lambda *_: os._exit(128 + signal.SIGKILL))
 
 
-def _start_watcher(size: int, mark: int, root: str, group: JobCgroup | None) -> str:
+def _start_watcher(size: int, mark: int, root: str, group: JobCgroup | None, stderr: int = 2) -> str:
     """Returns the watcher's identity."""
     arguments = [
         str(size),
@@ -90,7 +114,7 @@ def _start_watcher(size: int, mark: int, root: str, group: JobCgroup | None) -> 
     reading, writing = os.pipe()
     with open(reading, "rb") as pipe:
         try:
-            detached.start(detached.RAM_WATCHER, _WATCHER, *arguments, stdout=writing, keep_stderr=True)
+            detached.start(detached.RAM_WATCHER, _WATCHER, *arguments, stdout=writing, stderr=stderr)
         finally:
             os.close(writing)
         poller = select.poll()

@@ -16,11 +16,13 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpu_share._ledger import members, record
 from gpu_share._ledger.record import LedgerError, NewerFormatError, Record
 from gpu_share._log import log
 from gpu_share._os.descriptors import out_of_the_way, share_lock, try_lock, unlock_and_close, write
+from gpu_share._os.files import make_folders
 
 # Not under TMPDIR, which differs between users, nor in /dev/shm, which systemd empties at a logout.
 DEFAULT = "/tmp/gpu-share"
@@ -77,7 +79,7 @@ class Folder:
                 unlock_and_close(directory)
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except OSError as error:
-            cure = _CURES.get(error.errno or 0, _CURE)
+            cure = self._cure(error)
             raise LedgerError(f"the ledger {self.path} cannot be used: {error.strerror}; {cure}") from error
 
     def _open(self) -> int:
@@ -88,15 +90,19 @@ class Folder:
                 f"the ledger {self.path} is a symbolic link, which is not followed; "
                 "set GPU_SHARE_STATE_DIR to the folder itself"
             )
-        made = False
-        if not os.path.lexists(self.path):
-            with contextlib.suppress(FileExistsError):
-                os.makedirs(self.path)
-                made = True
-        directory = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        if made:
-            os.fchmod(directory, 0o1777)
-        return directory
+        make_folders(self.path, 0o1777)
+        return os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+    def _cure(self, error: OSError) -> str:
+        """Opening up the ledger is no help while a folder above it is shut."""
+        shut = [
+            str(above)
+            for above in Path(self.path).parents
+            if not os.access(above, os.X_OK) and os.path.lexists(above)
+        ]
+        if error.errno == errno.EACCES and shut:
+            return f"let every user pass through {shut[-1]} (chmod a+x), or {_CURE}"
+        return _CURES.get(error.errno or 0, _CURE)
 
     def _lock(self, directory: int, patience: float | None) -> None:
         """Each taker touches the folder, which tells a long line on a busy machine from a stuck holder."""
@@ -212,9 +218,9 @@ class Folder:
         finally:
             unlock_and_close(descriptor)
 
-    def create(self, directory: int, first: Record) -> tuple[str, int]:
+    def create(self, directory: int, first: Record, name: str = "") -> tuple[str, int]:
         """Add a record. It lives while the returned descriptor, or a copy of it, is open."""
-        name = f"{os.urandom(8).hex()}.job"
+        name = name or f"{os.urandom(8).hex()}.job"
         descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL | _SAFELY, 0o644, dir_fd=directory)
         try:
             descriptor = out_of_the_way(descriptor)

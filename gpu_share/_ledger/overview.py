@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from gpu_share import _devices
 from gpu_share._devices import Card
-from gpu_share._ledger import members, usage
+from gpu_share._ledger import usage
 from gpu_share._ledger.folder import Entry
+from gpu_share._os import proc
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Share:
     uuid: str
     cap: int
     used: int | None
+    #: What each of its processes may have, where that is less.
+    process_cap: int | None
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,12 @@ def _job(entry: Entry, surveys: dict[str, usage.Survey]) -> JobState:
         id=entry.name.removesuffix(".job"),
         state="holding" if job.held else "waiting",
         user=job.user,
-        pid=job.pid if job.namespace == members.namespace() else None,
+        pid=job.pid if job.namespace == proc.namespace() else None,
         command=job.command,
         since=job.since,
         parent=job.parent and job.parent.removesuffix(".job"),
         gpus=job.gpus,
-        cards=[Share(uuid, size, uses.get(uuid)) for uuid, size in job.sizes.items()],
+        cards=[
+            Share(uuid, size, uses.get(uuid), job.process_caps.get(uuid)) for uuid, size in job.sizes.items()
+        ],
     )

@@ -3,17 +3,18 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from gpu_share import _devices
+from gpu_share import _devices, _env
 from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
-from gpu_share._ledger import members, pinning, placement, record, usage
+from gpu_share._ledger import placement, record, usage
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
 from gpu_share._ledger.record import Record
 from gpu_share._ledger.reservation import Reservation, lineage
 from gpu_share._log import log
+from gpu_share._os import proc
 from gpu_share._os.descriptors import write
 from gpu_share._sizes import mib
 
@@ -35,6 +36,8 @@ class Request:
     policy: str = "spread"
     #: Shown by `status`, to every user.
     command: str = ""
+    #: The cap of each of its processes, on the cards where that is less than the job has.
+    process_caps: Mapping[Card, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         sizes = sorted(set(self.sizes.values())) or [0]
@@ -52,8 +55,7 @@ class Ledger:
         self, state_dir: "str | os.PathLike[str] | None" = None, environ: Mapping[str, str] = os.environ
     ) -> None:
         self.outer = lineage(environ)
-        self.pins = pinning.variables(environ)
-        self.folder = Folder(state_dir or (environ[members.LEDGER] if self.outer else None))
+        self.folder = Folder(state_dir or (environ[_env.LEDGER] if self.outer else None))
 
     def enqueue(self, request: Request, *, pid: int | None = None) -> "Ticket":
         """A place in the queue, taken at the first `poll`. `pid` is the job's root process, if it runs."""
@@ -84,7 +86,6 @@ class Ticket:
 
     def __init__(self, ledger: Ledger, request: Request, pid: int | None) -> None:
         self._folder, self._outer, self._request = ledger.folder, ledger.outer, request
-        self._pins = ledger.pins
         self._cards = {card.uuid: card for card in request.sizes}
         self._record = _first_record(request, pid)
         self._name, self._descriptor = "", -1
@@ -209,11 +210,13 @@ class Ticket:
             self._folder.set_turn(directory, list(chosen)[-1])
         sizes = {uuid: size for uuid, size in job.sizes.items() if uuid in chosen}
         outside = {uuid: space.outside for uuid, space in chosen.items()}
-        held = replace(job, held=True, sizes=sizes, since=time.time(), stalled=[], outside=outside)
+        each = {card.uuid: size for card, size in self._request.process_caps.items() if card.uuid in chosen}
+        held = replace(
+            job, held=True, process_caps=each, sizes=sizes, since=time.time(), stalled=[], outside=outside
+        )
         self._store(directory, held)
         cards = [self._cards[uuid] for uuid in sizes]
         reservation = Reservation(self._folder, self._name, self._descriptor, held, cards, self._outer)
-        reservation.variables.update(self._pins)
         self._descriptor = -1
         return reservation
 
@@ -230,7 +233,7 @@ def _first_record(request: Request, pid: int | None) -> Record:
         user=user,
         uid=uid,
         pid=pid,
-        namespace=members.namespace(),
+        namespace=proc.namespace(),
     )
 
 

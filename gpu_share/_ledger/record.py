@@ -47,6 +47,8 @@ class Record:
     outside: dict[str, int] = field(default_factory=dict)
     #: Its use, as its launcher last measured it, for readers that cannot see its processes.
     used: dict[str, int] = field(default_factory=dict)
+    #: The cap of each of its processes, where that is less than it holds. Stored only if there is one.
+    process_caps: dict[str, int] = field(default_factory=dict)
 
 
 def _is_count(value: Any) -> bool:
@@ -77,17 +79,19 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "stalled": lambda value: isinstance(value, list) and all(map(_is_text, value)),
     "outside": _is_sizes,
     "used": _is_sizes,
+    "process_caps": _is_sizes,
 }
 
 
 def encode(record: Record) -> bytes:
     """The record as it is stored."""
-    return json.dumps({"version": VERSION, **vars(record)}).encode() + b"\n"
+    stored = {key: value for key, value in vars(record).items() if value or key != "process_caps"}
+    return json.dumps({"version": VERSION, **stored}).encode() + b"\n"
 
 
 def decode(data: bytes) -> Record:
     """Read a stored record, or raise ValueError with its fault. Keys that we do not know are passed over."""
-    found = versioned(data)
+    found = {"process_caps": {}, **versioned(data)}
     for key, is_valid in _CHECKS.items():
         if key not in found or not is_valid(found[key]):
             raise ValueError(f"its {key!r} is missing or invalid")

@@ -2,23 +2,20 @@
 
 import contextlib
 import os
-import sys
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpu_share import _devices
+from gpu_share import _devices, _env
 from gpu_share._devices import Card
+from gpu_share._devices.sampling import Sample
 from gpu_share._ledger import members, record, usage
-from gpu_share._ledger.folder import NAME, Entry, Folder
+from gpu_share._ledger.folder import NAME, BusyError, Entry, Folder
 from gpu_share._ledger.record import LedgerError, Record
 from gpu_share._log import log
 from gpu_share._os.descriptors import write
 from gpu_share._sizes import mib
 
-# For this long, process IDs cannot have gone all the way round.
-_YOUNG_SECONDS = 2
 # Kernels that load late may take a capped job a little past its cap.
 _OUTGROWN = 1.05
 
@@ -27,7 +24,7 @@ _joined: dict[str, int] = {}
 
 def lineage(environ: Mapping[str, str]) -> list[str]:
     """The reservations that a process with this environment was started in, outermost first."""
-    names = environ.get(members.RESERVATIONS, "").split(",") if environ.get(members.LEDGER) else []
+    names = environ.get(_env.RESERVATIONS, "").split(",") if environ.get(_env.LEDGER) else []
     return [name for name in names if NAME.fullmatch(name)]
 
 
@@ -38,7 +35,7 @@ def rejoin(environ: Mapping[str, str] = os.environ) -> bool:
     """
     names = lineage(environ)
     for name in names:
-        if name not in _joined and (descriptor := Folder(environ[members.LEDGER]).join(name)) is not None:
+        if name not in _joined and (descriptor := Folder(environ[_env.LEDGER]).join(name)) is not None:
             os.set_inheritable(descriptor, True)
             _joined[name] = descriptor
     return any(name in _joined for name in names)
@@ -51,21 +48,26 @@ class Reservation:
     """
 
     def __init__(
-        self, folder: Folder, name: str, descriptor: int, job: Record, cards: list[Card], outer: list[str]
+        self,
+        folder: Folder,
+        name: str,
+        descriptor: int | None,
+        job: Record,
+        cards: list[Card],
+        outer: list[str],
     ) -> None:
         #: The cards, in the order in which the job will number them.
         self.cards = tuple(cards)
         #: Bytes by card UUID.
         self.sizes: Mapping[str, int] = job.sizes
-        #: The visibility variables, limits renumbered to suit, and how processes find this reservation.
+        #: How processes find this reservation.
         self.variables = {
-            **_devices.variables(cards),
-            members.LEDGER: folder.path,
-            members.RESERVATIONS: ",".join([*outer, name]),
+            _env.LEDGER: folder.path,
+            _env.RESERVATIONS: ",".join([*outer, name]),
         }
-        self.descriptors: tuple[int, ...] = (descriptor,)
-        self._folder, self._name, self._record = folder, name, job
-        self._granted, self._older_pid = time.monotonic(), members.newest_pid()
+        self.descriptors: tuple[int, ...] = () if descriptor is None else (descriptor,)
+        self.process_caps: Mapping[str, int] = job.process_caps
+        self._folder, self.name, self._record = folder, name, job
         self._outgrown = False
 
     def __enter__(self) -> "Reservation":
@@ -75,30 +77,63 @@ class Reservation:
         self.release()
 
     def adopt(self) -> None:
-        """Make this process the job: it sees only these cards, and holds them until it and its heirs end."""
+        """Make this process the job: it holds the room until it and its descendants end."""
         (descriptor,), self.descriptors = self.descriptors, ()
         os.set_inheritable(descriptor, True)
-        _joined[self._name] = descriptor
-        os.environ.update(self.variables)
+        _joined[self.name] = descriptor
 
     def started(self, pid: int) -> None:
         """Name the job's first process, so that `status` shows it and other users can tell its memory."""
         self._update(patience=0.1, pid=pid)
 
-    def publish(self) -> None:
+    def publish(self, sample: Sample) -> None:
         """Record the job's use for readers in other containers. Call it each second, or not at all."""
-        entry, used = Entry(self._name, self._record, 0), {}
+        with contextlib.suppress(OSError):  # against cleaners that go by age, too
+            os.utime(self._path)
+        if not self.descriptors:
+            return
+        entry, used = Entry(self.name, self._record, 0), {}
         for card in self.cards:
-            processes, memory = _devices.process_memory(card), _devices.memory(card)
+            processes, memory = sample.processes.get(card), sample.memory(card)
             found = usage.measure([entry], processes, memory.used if memory else 1)
             if found:
-                used[card.uuid] = found[self._name]
+                used[card.uuid] = found[self.name]
             elif self._is_idle():
                 used[card.uuid] = 0
         self._say_if_outgrown(used)
-        if used == self._record.used or self._update(patience=0.05, used=used):
-            with contextlib.suppress(OSError):
-                os.utime(self.descriptors[0])
+        if used != self._record.used:
+            self._update(patience=0.05, used=used)
+
+    def restore(self) -> bool:
+        """Put the record back if it has been removed, and say whether it was. Raises OSError."""
+        if os.path.lexists(self._path):
+            return False
+        try:
+            with self._folder.locked(0.1) as directory:
+                _, descriptor = self._folder.create(directory, self._record, self.name)
+        except BusyError:
+            return False
+        except LedgerError as error:
+            raise OSError(str(error)) from None
+        self.release(remove=False)
+        self.descriptors = (descriptor,)
+        return True
+
+    @property
+    def _path(self) -> str:
+        return os.path.join(self._folder.path, self.name)
+
+    def describe(self) -> list[str]:
+        """For `described`, in another process."""
+        return [self._folder.path, self.name, record.encode(self._record).decode()]
+
+    @classmethod
+    def described(cls, words: list[str], descriptors: list[int]) -> "Reservation":
+        """The same reservation. Without a descriptor it is only looked after, and lasts no longer for that."""
+        path, name, text = words
+        job = record.decode(text.encode())
+        cards = [card for card in _devices.everything() if card.uuid in job.sizes]
+        return cls(Folder(path), name, next(iter(descriptors), None), job, cards, [])
 
     def _say_if_outgrown(self, used: Mapping[str, int]) -> None:
         """MEMORY_LIMIT is reserved once but holds for each process, and an override may be higher."""
@@ -113,7 +148,7 @@ class Reservation:
                 )
 
     def _is_idle(self) -> bool:
-        pids = list(members.carriers(self._name))
+        pids = list(members.carriers(self.name))
         return bool(pids) and not any(map(members.has_gpu_driver, pids))
 
     def _update(self, patience: float, **changes: Any) -> bool:
@@ -127,37 +162,10 @@ class Reservation:
         self._record = changed
         return True
 
-    def release(self) -> None:
-        """Let go. The memory is free at once, unless processes of the job still live. Idempotent."""
-        if not self.descriptors:
-            return
-        (descriptor,), self.descriptors = self.descriptors, ()
-        survivor = self._has_survivor()
-        if survivor:
-            self._start_keeper(descriptor)
-        os.close(descriptor)
-        if not survivor:
-            self._folder.remove_if_free(self._name)
-
-    def _has_survivor(self) -> bool:
-        """A short job's processes are among the newest, which spares a batch a walk over all of /proc."""
-        newest = members.newest_pid()
-        young = time.monotonic() - self._granted < _YOUNG_SECONDS and 0 <= newest - self._older_pid < 500
-        pids = range(self._older_pid + 1, newest + 1) if young and newest else None
-        return any(members.carriers(self._name, pids))
-
-    def _start_keeper(self, descriptor: int) -> None:
-        """Survivors may have closed their descriptors, and other users and containers cannot see them."""
-        import subprocess
-
-        with contextlib.suppress(OSError):
-            subprocess.run(
-                [sys.executable, "-I", "-S", members.__file__, self._name],
-                stdin=descriptor,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env={key: value for key, value in os.environ.items() if key != members.RESERVATIONS},
-                start_new_session=True,
-                check=False,
-            )
+    def release(self, *, remove: bool = True) -> None:
+        """Let go. With `remove` the memory is free at once, unless a process holds the record. Idempotent."""
+        held, self.descriptors = self.descriptors, ()
+        for descriptor in held:
+            os.close(descriptor)
+        if remove:
+            self._folder.remove_if_free(self.name)

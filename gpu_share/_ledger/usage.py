@@ -11,6 +11,7 @@ from gpu_share._devices import Card
 from gpu_share._ledger import members
 from gpu_share._ledger.folder import Entry
 from gpu_share._ledger.placement import Holding, Space, account
+from gpu_share._os import proc
 from gpu_share._sizes import MIB
 
 # The driver keeps a few MiB for itself, idle and for each process, which it lists under no process.
@@ -46,9 +47,9 @@ def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_us
     """The use of those jobs whose processes we can tell from here."""
     if processes is None or not holders:
         return {}
-    here = members.namespace()
+    here = proc.namespace()
     local = [entry for entry in holders if here and entry.record.namespace == here]
-    lines = {pid: members.ancestry(pid) for pid in processes}
+    lines = {pid: [each.pid for each in proc.ancestry(pid)] for pid in processes}
     used: Counter[str] = Counter()
     for pid, line in lines.items():
         used.update(dict.fromkeys(_owners(line, holders, local), processes[pid]))
@@ -61,7 +62,7 @@ def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_us
 
 def _lists_our_processes(exist: Sequence[bool], namespace: int) -> bool:
     """In a container, older drivers list the host's process IDs or none: finding nothing means nothing."""
-    if namespace == members.HOST_NAMESPACE:
+    if namespace == proc.HOST_NAMESPACE:
         return any(exist) or not exist
     return bool(exist) and all(exist)
 
@@ -75,7 +76,7 @@ def _owners(line: Sequence[int], holders: Sequence[Entry], local: Sequence[Entry
     owners.update(names.intersection(members.carried(line[0])))
     if not owners:
         owners = names.intersection(name for pid in line[1:] for name in members.carried(pid))
-    return owners or names.intersection(members.open_files(line[0]))
+    return owners or names.intersection(map(os.path.basename, proc.open_files(line[0])))
 
 
 def _reported(entry: Entry, card: Card) -> int | None:

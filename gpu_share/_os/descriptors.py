@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import struct
 import sys
 
 if sys.platform != "win32":  # there the commands still load, and the ledger refuses to open
@@ -37,6 +38,14 @@ def try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def has_range_locks(descriptor: int) -> bool:
+    """Whether anybody has locked a part of the file."""
+    question = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+    return bool(
+        struct.unpack_from("h", fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, question))[0] != fcntl.F_UNLCK
+    )
 
 
 def unlock_and_close(descriptor: int) -> None:

@@ -33,7 +33,7 @@ def start(
     *arguments: str,
     stdin: int | None = None,
     stdout: int | None = None,
-    keep_stderr: bool = False,
+    stderr: int | None = None,
     descriptors: Sequence[int] = (),
     environ: Mapping[str, str] = os.environ,
 ) -> None:
@@ -45,10 +45,10 @@ def start(
     status = subprocess.call(
         [*python(module, f"from {__name__} import detach; detach({name!r}); "), *arguments],
         cwd="/",
-        env={key: value for key, value in environ.items() if _is_for_helpers(key)},
+        env={key: value for key, value in environ.items() if _is_for_helpers(key)} | {_env.JOB: ""},
         stdin=subprocess.DEVNULL if stdin is None else stdin,
         stdout=subprocess.DEVNULL if stdout is None else stdout,
-        stderr=None if keep_stderr else subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL if stderr is None else stderr,
         pass_fds=descriptors,
         start_new_session=True,
     )

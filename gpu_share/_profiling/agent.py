@@ -5,15 +5,11 @@ On the start-up path: it does nothing, and imports nothing, until the program im
 
 import os
 
-from gpu_share import _import_hook
+from gpu_share import _env, _import_hook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-
-CHANNEL = "_GPU_SHARE_PROFILE"  # the file to which every process appends lines of JSON
-INTERVAL = "_GPU_SHARE_PROFILE_INTERVAL"  # seconds
-TENSORS = "_GPU_SHARE_PROFILE_TENSORS"
 
 _started = False
 
@@ -21,16 +17,18 @@ _started = False
 def start() -> None:
     """Watch for frameworks. Safe to call twice."""
     global _started
-    if _started or not os.environ.get(CHANNEL):
+    if _started or not os.environ.get(_env.PROFILE):
         return
     _started = True
-    variables = {name: os.environ.get(name, "") for name in (CHANNEL, INTERVAL, TENSORS)}
+    variables = {
+        name: os.environ.get(name, "") for name in (_env.PROFILE, _env.PROFILE_INTERVAL, _env.PROFILE_TENSORS)
+    }
 
     def imported(module: "ModuleType") -> None:
         from gpu_share._profiling.reporter import shared
 
-        shared(variables[CHANNEL], float(variables[INTERVAL] or 0.02)).follow(
-            module, tensors=bool(variables[TENSORS])
+        shared(variables[_env.PROFILE], float(variables[_env.PROFILE_INTERVAL] or 0.02)).follow(
+            module, tensors=bool(variables[_env.PROFILE_TENSORS])
         )
 
     for framework in ("torch", "tensorflow", "jax"):

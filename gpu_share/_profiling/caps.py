@@ -13,7 +13,6 @@ from gpu_share._errors import SettingsError
 from gpu_share._profiling import advice, recording
 from gpu_share._profiling.output import check_writable, edit_in_place
 from gpu_share._profiling.record import Record
-from gpu_share._runtime import guarding
 from gpu_share._settings.env_file import LARGEST_FILE
 
 _LIMIT = _settings.variable("memory_limit")
@@ -99,16 +98,9 @@ def edited(data: bytes, settings: Mapping[str, str]) -> bytes:
     return (mark + text + "".join(f"{key}={value}{newline}" for key, value in missing.items())).encode(codec)
 
 
-def environment(command: list[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """`environ`, with the guard in front if the command has a cap: it may be in any language."""
-    settings = _settings.load(program=_process.program_name(command), environ=environ)
-    return guarding.child_environment(settings, environ) if command else dict(environ)
-
-
 def verify(record: Record, plan: recording.Plan, environ: Mapping[str, str]) -> list[str]:
     """Run the command again as `gpu-share run` would, under the recommended caps. Returns what failed."""
-    capped = environment(plan.command, {**environ, **variables(record)})
-    again = recording.record(replace(plan, tensors=False), None, capped)
+    again = recording.record(replace(plan, tensors=False), None, {**environ, **variables(record)})
     caps = {program.name: program.recommended_cap_mib for program in advice.programs(record)}
     failures = [f"the command ended with status {again.exit_status}"] if again.exit_status else []
     if again.interrupted_by:

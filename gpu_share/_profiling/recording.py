@@ -3,24 +3,27 @@
 import contextlib
 import json
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from gpu_share import _caps, _devices, _process, _settings
+from gpu_share import _caps, _devices, _env, _process, _settings
+from gpu_share._devices import sampling
 from gpu_share._errors import GpuShareError
+from gpu_share._job.admit import admit
+from gpu_share._job.signals import Signals
+from gpu_share._job.spec import JobSpec
+from gpu_share._job.supervise import Supervisor
 from gpu_share._log import log
-from gpu_share._profiling import agent, record_file, tree
+from gpu_share._profiling import record_file
 from gpu_share._profiling.record import Gpu, Record
-from gpu_share._profiling.sampler import Sampler
+from gpu_share._profiling.recorder import Recorder
 from gpu_share._profiling.series import keep_within_budget, to_mib
 from gpu_share._sizes import MIB
 
@@ -52,62 +55,83 @@ class NotStartedError(GpuShareError):
 def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
     """Record until the command ends. `path` holds a valid record from the first sample on."""
     settings = _settings.load(program=_process.program_name(plan.command), environ=environ)
-    # All of them, since a workflow may choose its cards itself.
-    cards = [card for card in _devices.everything() if not card.problem]
+    cards = sampling.usable_cards()
     if not (cards or plan.command):
         raise GpuShareError("there is no GPU to watch; `gpu-share devices` says what was found")
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     result = Record(plan.command, started, plan.interval_ms, plan.whole_card, plan.tensors)
-    result.gpus = [_gpu(card, settings.overhead) for card in cards]
-    with (
-        tempfile.NamedTemporaryFile(prefix="gpu-share-profile-") as channel,
-        tree.adopting_orphans(),
-        _Job(plan) as job,
-    ):
-        sampler, saver = Sampler(result, cards), _Saver(result, path)
-        sampler.sample()
-        job.start({**environ, **_agent_variables(plan, channel.name)}, sampler)
-        for _ in _ticks(plan.interval_ms / 1000):
-            ended = job.has_ended()
-            sampler.sample()
-            _listen(channel.file, sampler)
-            if ended:
-                break
+    result.gpus = [_gpu(card, settings) for card in cards]
+    with tempfile.NamedTemporaryFile(prefix="gpu-share-profile-") as channel:
+        recorder, saver = Recorder(result, cards), _Saver(result, path)
+
+        def note(sample: sampling.Sample) -> None:
+            recorder.note(sample)
+            _listen(channel.file, recorder)
             saver.tick()
-        result.finished, result.exit_status, result.interrupted_by = True, job.status, job.interrupted_by
-        result.configured_caps_mib = _configured_caps(result, cards, environ)
+
+        recorder.note(sampling.sample())
+        if plan.command:
+            spec = JobSpec(
+                settings, environ={**environ, **_agent_variables(plan, channel.name)}, reserve=False
+            )
+            result.exit_status, result.interrupted_by = _run(plan, spec, recorder, note)
+        else:
+            _watch_cards(plan, note)
+        result.finished, result.configured_caps_mib = True, _configured_caps(result, cards, environ)
         saver.finish()
     return result
 
 
-def _gpu(card: _devices.Card, overhead: int | None) -> Gpu:
-    held_back = _caps.estimate_overhead(card) if overhead is None else overhead
-    return Gpu(card.uuid, card.name, card.total and card.total // MIB, to_mib(held_back))
+def _run(
+    plan: Plan, spec: JobSpec, recorder: Recorder, note: Callable[[sampling.Sample], None]
+) -> tuple[int, int | None]:
+    """Signals are the command's to answer: we record until it has ended."""
+    with admit(spec) as job:
+        try:
+            child = job.spawn(
+                plan.command, foreground=True, stdout=sys.stderr if plan.stdout_to_stderr else None
+            )
+            recorder.admit(child.pid, command=plan.command)
+            outcome = job.wait(note, plan.interval_ms / 1000)
+        except OSError as error:
+            raise NotStartedError(plan.command[0], error) from None
+        finally:
+            job.restore_signals()
+    return outcome.status if outcome.status >= 0 else 128 - outcome.status, outcome.interrupted_by
+
+
+def _watch_cards(plan: Plan, note: Callable[[sampling.Sample], None]) -> None:
+    signals, supervisor = Signals(), Supervisor(note, plan.interval_ms / 1000)
+    deadline = time.monotonic() + (plan.seconds or float("inf"))
+    signals.block()
+    try:
+        while signals.interrupted_by is None and time.monotonic() < deadline:
+            supervisor.look()
+            signals.relay(None, supervisor.pause)
+        supervisor.look(last=True)
+    finally:
+        signals.restore()
+
+
+def _gpu(card: _devices.Card, settings: _settings.Settings) -> Gpu:
+    return Gpu(card.uuid, card.name, card.total and card.total // MIB, to_mib(_caps.overhead(settings, card)))
 
 
 def _agent_variables(plan: Plan, channel: str) -> dict[str, str]:
     return {
-        agent.CHANNEL: channel,
-        agent.INTERVAL: str(plan.interval_ms / 1000),
-        agent.TENSORS: "1" if plan.tensors else "",
+        _env.PROFILE: channel,
+        _env.PROFILE_INTERVAL: str(plan.interval_ms / 1000),
+        _env.PROFILE_TENSORS: "1" if plan.tensors else "",
     }
 
 
-def _ticks(interval: float) -> Iterator[None]:
-    due = time.monotonic()
-    while True:
-        yield
-        due = max(due + interval, time.monotonic())
-        time.sleep(max(0, due - time.monotonic()))
-
-
-def _listen(channel: IO[bytes], sampler: Sampler) -> None:
+def _listen(channel: IO[bytes], recorder: Recorder) -> None:
     for line in channel.readlines():
         if not line.endswith(b"\n"):  # still being written
             channel.seek(-len(line), os.SEEK_CUR)
             return
         with contextlib.suppress(ValueError, KeyError):  # cut short by a kill or a full disk
-            sampler.hear(json.loads(line))
+            recorder.hear(json.loads(line))
 
 
 def _configured_caps(
@@ -126,82 +150,6 @@ def _configured_caps(
                     if cap is not None:
                         caps[program] = max(caps.get(program, 0), cap.size // MIB)
     return caps
-
-
-class _Job:
-    """The command. While it runs, signals are its to answer: we record until it has ended."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.status: int | None = None
-        self.interrupted_by: int | None = None
-        self._plan = plan
-        self._child: subprocess.Popen[bytes] | None = None
-        self._deadline = time.monotonic() + (plan.seconds or float("inf"))
-        self._signal: int | None = None
-
-    def __enter__(self) -> "_Job":
-        numbers = (
-            signal.SIGINT,
-            signal.SIGTERM,
-            signal.SIGHUP,
-            signal.SIGQUIT,
-            signal.SIGUSR1,
-            signal.SIGUSR2,
-        )
-        # One that is ignored, as under nohup, must stay ignored for the command too.
-        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        self._handlers = {number: signal.signal(number, self._on_signal) for number in heeded}
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-
-    def start(self, environ: Mapping[str, str], sampler: Sampler) -> None:
-        command = self._plan.command
-        if not command:
-            return
-        try:
-            stdout = sys.stderr if self._plan.stdout_to_stderr else None
-            self._child = subprocess.Popen(command, env=environ, stdout=stdout, close_fds=False)
-        except OSError as error:
-            raise NotStartedError(command[0], error) from None
-        sampler.admit(self._child.pid, name=tree.name_of(command))
-        if self._signal is not None:
-            self._child.send_signal(self._signal)
-
-    def has_ended(self) -> bool:
-        if self._child is None:
-            return self._signal is not None or time.monotonic() >= self._deadline
-        self._reap_orphans(self._child.pid)
-        if (code := self._child.poll()) is not None:
-            self.status = code if code >= 0 else 128 - code
-        return self.status is not None
-
-    def _reap_orphans(self, child: int) -> None:
-        with contextlib.suppress(ChildProcessError, AttributeError):  # macOS has no waitid, and no orphans
-            while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and (
-                ended.si_pid != child
-            ):
-                os.waitpid(ended.si_pid, 0)
-
-    def _on_signal(self, number: int, frame: Any) -> None:
-        repeated, self._signal = self._signal == number, number
-        if self._plan.command and number not in (signal.SIGUSR1, signal.SIGUSR2):
-            self.interrupted_by = number
-        # The terminal has sent Ctrl-C to the whole group, and many programs read a second as "stop at once".
-        # One from `kill` looks the same, so a repeat is always passed on.
-        from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
-        if self._child is not None and (repeated or not from_keyboard):
-            self._child.send_signal(number)
-
-
-def _in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
 
 
 class _Saver:

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from gpu_share import _env
+
 if TYPE_CHECKING:
     from gpu_share._pytest_plugin.capping import Capping, GpuMemory
 
 #: The marker, the fixture and the ini option.
 NAME = "gpu_memory"
-#: Tells an xdist worker that it has its share. Whoever reads it removes it, so a nested run starts afresh.
-WORKER = "_GPU_SHARE_PYTEST_WORKER"
-#: Names the file that tells a fresh process which test to run.
-ISOLATED = "_GPU_SHARE_PYTEST_ISOLATED"
 
 # Not pytest's stash: merely being installed must not break a release of pytest that has none.
 _CAPPING = "gpu-share-capping"
@@ -43,7 +41,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     wants_figures = getattr(options, "gpu_memory_report", False) or getattr(
         options, "gpu_memory_leaks", False
     )
-    if wants_cap or wants_figures or ISOLATED in os.environ:
+    if wants_cap or wants_figures or _env.PYTEST_ISOLATED in os.environ:
         from gpu_share._pytest_plugin import beginning
 
         _capping(early_config, whole_run=beginning.begin(early_config))

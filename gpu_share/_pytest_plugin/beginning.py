@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import pytest
 
-from gpu_share import _ledger
+from gpu_share import _env, _ledger
 from gpu_share._api.activation import runtime
-from gpu_share._pytest_plugin import ISOLATED, WORKER, isolated_child, leaks, whole_run
+from gpu_share._pytest_plugin import isolated_child, leaks, whole_run
 from gpu_share._pytest_plugin.workers import Controller
 
 
@@ -18,7 +18,10 @@ def begin(config: pytest.Config) -> bool:
     """Put this process's limits in force. Returns whether the run as a whole has a cap."""
     with _uncaptured(config), whole_run.telling_the_user():
         asked = whole_run.asked(config)
-        order, has_share = os.environ.pop(ISOLATED, None), os.environ.pop(WORKER, None)
+        order, has_share = (
+            os.environ.pop(_env.PYTEST_ISOLATED, None),
+            os.environ.pop(_env.PYTEST_WORKER, None),
+        )
         # First of all, because NVML may load the driver, and then the guard is too late.
         budget = runtime.load_guard()
         if getattr(config.known_args_namespace, "gpu_memory_leaks", False):

@@ -174,7 +174,7 @@ class Capping:
             self._test = None
 
     def _ready(self) -> ProcessBudget | None:
-        """The books, or None without a GPU."""
+        """The budget, or None without a GPU."""
         if self._budget is None:
             self._budget = runtime.load_guard()
             self._no_gpu = holdings.no_gpu()

@@ -54,7 +54,7 @@ def gaps(budget: ProcessBudget, peaks: dict[int, int]) -> list[str]:
 
 
 def _unseen_gaps(budget: ProcessBudget, peaks: dict[int, int]) -> Iterator[str]:
-    """The books know only of frameworks that have an adapter, and only of the present."""
+    """The budget knows only of frameworks that have an adapter, and only of the present."""
     for device, use in used(budget).items():
         card = cards.find(device)
         cap = budget.cap(device, card) if card else None

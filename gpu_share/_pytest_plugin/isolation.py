@@ -13,7 +13,8 @@ from typing import Any
 
 import pytest
 
-from gpu_share._pytest_plugin import ISOLATED, holdings, isolated_child
+from gpu_share import _env
+from gpu_share._pytest_plugin import holdings, isolated_child
 from gpu_share._pytest_plugin.isolated_child import Order
 from gpu_share._pytest_plugin.marker import Marker
 from gpu_share._runtime.process_budget import ProcessBudget
@@ -103,7 +104,7 @@ def _start_and_wait(item: pytest.Item, mark: Marker, folder: Path) -> int:
         child = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, search_path, *extra, *map(str, config.invocation_params.args)],
             cwd=config.invocation_params.dir,
-            env={**os.environ, ISOLATED: str(folder / "order")},
+            env={**os.environ, _env.PYTEST_ISOLATED: str(folder / "order")},
             stdout=stack.enter_context((folder / "output").open("wb")),
             stderr=subprocess.STDOUT,
             pass_fds=terminal,

@@ -124,8 +124,8 @@ def _live() -> Live:
 
 def _overhead(budget: ProcessBudget, device: int) -> int:
     """The driver's figure does not tell allocations from the context and kernels, which stay for good."""
-    stated = budget.settings.overhead
-    return stated or _caps.estimate_overhead(cards.find(device) or cards.UNKNOWN)
+    settings = budget.settings.model_copy(update={"overhead": budget.settings.overhead or None})
+    return _caps.overhead(settings, cards.find(device) or cards.UNKNOWN)
 
 
 def _leaks(before: Live, after: Live) -> list[str]:

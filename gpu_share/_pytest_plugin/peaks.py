@@ -13,10 +13,10 @@ from gpu_share import _import_hook
 from gpu_share._profiling import allocators
 from gpu_share._profiling.allocators import Reading
 from gpu_share._pytest_plugin import holdings
+from gpu_share._runtime.monitor import Monitor
 from gpu_share._runtime.process_budget import ProcessBudget
 
-_SAMPLE_SECONDS = 0.005
-
+_monitor = Monitor(interval=0.005)
 _running: list["Meter"] = []
 
 
@@ -30,13 +30,12 @@ class Meter:
         #: The most that the frameworks' tensors took on one GPU; None if no framework tells.
         self.tensors: int | None = None
         self._peak, self._unknown = 0, False
-        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._lock, self._stopped = threading.RLock(), False
         _watch_resets()
         _reset_statistics()
         # JAX's peak cannot be reset, so a peak counts only when it is above the one found here.
         self._earlier = {(name, reading.device): reading.peak for name, reading in _readings()}
-        self._thread = threading.Thread(target=self._keep_sampling, name="gpu-share peak", daemon=True)
-        self._thread.start()
+        _monitor.add(self._keep_sampling)
         _running.append(self)
 
     @property
@@ -47,8 +46,8 @@ class Meter:
         return None if self._unknown and not self._peak else self._peak
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._thread.join()
+        with self._lock:
+            self._stopped = True
         self.read()
         _running.remove(self)
 
@@ -90,9 +89,11 @@ class Meter:
                 self._peak = max(self._peak, use or 0)
         return uses
 
-    def _keep_sampling(self) -> None:
-        while not self._stopping.wait(_SAMPLE_SECONDS):
-            self._sample()
+    def _keep_sampling(self) -> bool:
+        with self._lock:
+            if not self._stopped:
+                self._sample()
+            return not self._stopped
 
 
 def _readings() -> Iterator[tuple[str, Reading]]:

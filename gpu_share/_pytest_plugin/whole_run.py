@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,11 +9,11 @@ import pytest
 
 from gpu_share import _caps, _devices, _ledger, _settings
 from gpu_share._api.activation import runtime
-from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._job.admit import admit
+from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
 from gpu_share._pytest_plugin import NAME
-from gpu_share._runtime import cards
 from gpu_share._settings import Given, Settings
 from gpu_share._sizes import Amount, mib, parse_amount
 
@@ -78,20 +77,16 @@ def lowered(asked: Asked, operator: Settings, *, alone: bool) -> Asked:
 
     A cap for each process bounds the ini file's only where the run is `alone`, without workers.
     """
-    cards = [(index, card.uuid, card.total) for index, card in enumerate(_devices.selected()) if card.total]
-    bounds = [
-        (amount.of(total), _settings.describe(operator, field))
-        for field, limit in _caps.limits(operator).items()
-        if field == "job_limit" or (alone and asked.source != _FLAG)
-        for index, uuid, total in cards
-        if (amount := limit.amount(index, uuid))
-    ]
+    cards = [(index, card) for index, card in enumerate(_devices.selected()) if card.total]
+    heeded = _caps.bounds(operator)
+    given = [heeded[field] for field in heeded if field == "job_limit" or (alone and asked.source != _FLAG)]
+    bounds = list(filter(None, (_caps.lowest(given, index, card) for index, card in cards)))
     around = _ledger.Ledger(operator.state_dir).enclosing()
     bounds += [(size, "the enclosing reservation") for size in around.values()]
     if not (bounds and cards):
         return asked
     size, why = min(bounds)
-    if size >= asked.amount.of(min(total for *_, total in cards)):
+    if size >= asked.amount.of(min(card.total or 0 for _, card in cards)):
         return asked
     log.info("%s is lowered to %s by %s", asked, mib(size), why)
     return replace(asked, amount=Amount(bytes=size))
@@ -99,19 +94,11 @@ def lowered(asked: Asked, operator: Settings, *, alone: bool) -> Asked:
 
 def take(asked: Asked, operator: Settings, command: str, *, reserve: bool) -> None:
     """Give all of the run's cap to this process, on one GPU that has room for it."""
-    settings = asked.settings(operator, asked.amount)
-    if reserve and (need := _ledger.request(settings, command=command)):
-        settings = _ledger.pinned(settings)
-        reservation = _ledger.Ledger(settings.state_dir).reserve(_where_possible(need), pid=os.getpid())
-        reservation.adopt()
-        log.info("%s: reserved on %s (%s)", asked, reservation.cards[0].name, reservation.cards[0].uuid)
-    os.environ.update(_settings.for_children(settings), **_ledger.withheld())
+    job = admit(JobSpec(asked.settings(operator, asked.amount), command, here=True, reserve=reserve))
+    job.enter()
+    if job.reservation:
+        log.info(
+            "%s: reserved on %s (%s)", asked, job.reservation.cards[0].name, job.reservation.cards[0].uuid
+        )
     runtime.load_guard()
     runtime.apply({})
-
-
-def _where_possible(need: _ledger.Request) -> _ledger.Request:
-    """Once another plugin has started CUDA, the process can no longer be moved to another card."""
-    first = cards.find(0) if cuda_driver.count() else None
-    sizes = {card: size for card, size in need.sizes.items() if first and card.uuid == first.uuid}
-    return replace(need, sizes=sizes) if sizes else need

@@ -1,24 +1,26 @@
 """The controller of an xdist run: it reserves the run's cap, and hands each worker a card and a share."""
 
-import contextlib
-import os
 from collections import Counter
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pytest
 
-from gpu_share import _caps, _devices, _ledger, _settings
+from gpu_share import _caps, _devices, _env, _ledger
 from gpu_share._api.activation import runtime
 from gpu_share._devices import Card
 from gpu_share._errors import SettingsError
+from gpu_share._job import needs
+from gpu_share._job.admit import admit
+from gpu_share._job.job import Job
+from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import usage
 from gpu_share._log import log
-from gpu_share._pytest_plugin import WORKER, shares, whole_run
+from gpu_share._pytest_plugin import shares, whole_run
 from gpu_share._pytest_plugin.whole_run import Asked
 from gpu_share._settings import Settings
-from gpu_share._sizes import Amount, Limit, mib, spell
-from gpu_share_adapters import guard
+from gpu_share._sizes import Amount, mib, spell
 
 
 class Controller:
@@ -27,13 +29,10 @@ class Controller:
     def __init__(self, asked: Asked, operator: Settings, command: str) -> None:
         self._asked, self._operator, self._command = asked, operator, command
         self._split = _split(asked, operator)
-        self._reservation: _ledger.Reservation | None = None
+        self._whole = Amount(bytes=self._split.total) if self._split else asked.amount
         # A conftest file that starts CUDA does so here too, and that must not take the run past its cap.
-        whole = Amount(bytes=self._split.total) if self._split else asked.amount
         if runtime.prepare({}).guard.active:
-            with contextlib.suppress(guard.Unavailable):  # the workers meet the same fault, and report it
-                guard.start_job(Limit.everywhere(whole), os.environ)
-            runtime.load_guard()
+            self._enter()
 
     @pytest.hookimpl(wrapper=True, optionalhook=True)
     def pytest_xdist_auto_num_workers(self) -> Generator[None, int, int]:
@@ -56,30 +55,31 @@ class Controller:
                 )
             # A worker that replaces a crashed one is started from the same spec, and so takes its place.
             for spec, variables in zip(specs, self._hand_out(len(specs)), strict=True):
-                spec.env.update({**variables, WORKER: "1"})
+                spec.env.update({**variables, _env.PYTEST_WORKER: "1"})
 
-    def pytest_unconfigure(self) -> None:
-        if self._reservation:
-            self._reservation.release()
+    def _enter(self, need: _ledger.Request | None = None) -> Job:
+        """Make this process the job that all workers are in."""
+        settings = self._asked.settings(self._operator, self._whole)
+        job = admit(JobSpec(settings, self._command, here=True, reserve=False, need=need))
+        job.enter()
+        runtime.load_guard()
+        return job
 
     def _hand_out(self, workers: int) -> list[dict[str, str]]:
         """Each worker's variables."""
-        settings = self._asked.settings(self._operator, self._share(workers), workers)
         self._refuse_too_many(workers)
-        need = _ledger.request(settings, command=self._command)
-        if need is None:
-            return [{**_settings.for_children(settings), **_ledger.withheld()}] * workers
-        reservation, places = self._reserve(need, workers)
-        self._reservation = reservation
-        log.info(
-            "%s: %s for each of %d workers, on %s",
-            self._asked,
-            mib(need.sizes[places[0]]),
-            workers,
-            "1 GPU" if len(reservation.cards) == 1 else f"{len(reservation.cards)} GPUs",
-        )
-        common = {**_settings.for_children(_ledger.pinned(settings)), **reservation.variables}
-        return [{**common, **_devices.variables([card])} for card in places]
+        need = needs.of(JobSpec(self._settings(workers), self._command))
+        places = self._reserve(need, workers) if need else []
+        if need:
+            gpus = "1 GPU" if len(set(places)) == 1 else f"{len(set(places))} GPUs"
+            log.info(
+                "%s: %s for each of %d workers, on %s", self._asked, mib(need.sizes[places[0]]), workers, gpus
+            )
+        spec = JobSpec(self._settings(workers), reserve=False, reports_itself=True)
+        return [admit(replace(spec, cards=tuple(places[at : at + 1]))).variables for at in range(workers)]
+
+    def _settings(self, workers: int) -> Settings:
+        return self._asked.settings(self._operator, self._share(workers), workers)
 
     def _share(self, workers: int) -> Amount:
         amount = self._asked.amount
@@ -107,7 +107,7 @@ class Controller:
                 f"The least that works for -n {workers} is {spell(workers * least)}"
             )
 
-    def _reserve(self, need: _ledger.Request, workers: int) -> tuple[_ledger.Reservation, list[Card]]:
+    def _reserve(self, need: _ledger.Request, workers: int) -> list[Card]:
         """One reservation for all workers: two runs that each held a part would wait for each other forever."""
         ledger = _ledger.Ledger(self._operator.state_dir)
         entries = ledger.entries()
@@ -128,19 +128,15 @@ class Controller:
         else:  # any of the cards will do, so the ledger may choose those that are free first
             each = workers // len(counts)
             wanted = {card: each * size for card, size in sizes.items() if each * size <= empty[card]}
-        request = _ledger.Request(wanted, len(counts), command=self._command)
-        reservation = ledger.reserve(request, pid=os.getpid())
-        return reservation, shares.spread(workers, {c: sizes[c] for c in reservation.cards}, wanted) or places
+        reservation = self._enter(_ledger.Request(wanted, len(counts))).reservation
+        assert reservation
+        return shares.spread(workers, {card: sizes[card] for card in reservation.cards}, wanted) or places
 
 
 def _split(asked: Asked, operator: Settings) -> shares.Split | None:
     """None if no card's size is known. A percent is of the smallest card."""
     known = [card for card in _devices.allowed() if card.total]
-    overheads = {
-        card: _caps.estimate_overhead(card) if operator.overhead is None else operator.overhead
-        for card in known
-        if card.vendor == known[0].vendor
-    }
+    overheads = {card: _caps.overhead(operator, card) for card in known if card.vendor == known[0].vendor}
     if not overheads:
         return None
     return shares.Split(asked.amount.of(min(card.total or 0 for card in overheads)), overheads)

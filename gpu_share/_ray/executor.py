@@ -1,4 +1,4 @@
-"""The engine that runs jobs on a Ray cluster: a task for each, which runs it as a batch of one on its node."""
+"""The executor that runs jobs on a Ray cluster: a task for each, which runs it as a batch of one on its node."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpu_share import _caps, _process, _settings
+from gpu_share import _caps, _env, _settings
 from gpu_share._batch import orphan_killer
 from gpu_share._batch.executor import Attempt, Ending, RoundRobin
 from gpu_share._batch.joblist import Job
@@ -48,7 +48,7 @@ class Order:
 
 
 class RayExecutor:
-    """See `Engine`. Ray queues what is offered, so an offer is always taken."""
+    """See `Executor`. Ray queues what is offered, so an offer is always taken."""
 
     obstacle = ""
 
@@ -100,7 +100,7 @@ class RayExecutor:
         deadline = time.monotonic() + orphan_killer.GRACE_SECONDS + 5
         while waiting and time.monotonic() < deadline and not impatient():
             _, waiting = self._ray.wait(waiting, num_returns=len(waiting), timeout=0.1)
-        self._ray.shutdown()  # which ends the workers that remain, and their sentinels the jobs
+        self._ray.shutdown()  # which ends the workers that remain, and their orphan killers the jobs
 
     def _stranded(self) -> list[tuple[Attempt, Ending]]:
         """Give up the jobs whose nodes have all died. Ray would keep them queued forever."""
@@ -198,13 +198,13 @@ def _tail(path: Path) -> bytes:
 
 def _flags(plan: Plan) -> dict[str, Given]:
     """The settings as given here, which outrank those of the node."""
-    fields = (name.removeprefix(_process.PREFIX).lower() for name in _settings.as_variables(plan.settings))
+    fields = (name.removeprefix(_env.PREFIX).lower() for name in _settings.as_variables(plan.settings))
     given = {field: _settings.given(plan.settings, field) for field in fields if field not in _OF_THE_NODE}
     return {field: value for field, value in given.items() if value}
 
 
 def _overrides(environ: Mapping[str, str]) -> dict[str, str]:
-    ours = (name for name in environ if name.upper().startswith(_process.PREFIX) and "__" in name)
+    ours = (name for name in environ if name.upper().startswith(_env.PREFIX) and "__" in name)
     local = tuple(map(_settings.variable, (*_OF_THE_NODE, "env_file")))
     return {name: environ[name] for name in ours if not name.upper().startswith(local)}
 

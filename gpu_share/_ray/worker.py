@@ -10,11 +10,9 @@ import os
 from typing import Any
 
 import gpu_share
+from gpu_share import _env
 from gpu_share._errors import GpuShareError, NotEnforcedError
 from gpu_share._ray import nodes as ray_nodes
-
-# "<bytes>:<token>". The token makes each call's runtime environment unique, so that it gets a new worker.
-REQUEST = "_GPU_SHARE_RAY"
 
 
 class Admitted:
@@ -27,11 +25,11 @@ class Admitted:
 
 def _admit() -> None:
     # Plain tasks inherit the variable from a capped caller, and come here when they unpickle a handle.
-    if REQUEST not in os.environ or not _is_assigned_memory():
+    if _env.RAY not in os.environ or not _is_assigned_memory():
         raise NotEnforcedError(
             "this Ray worker was given no GPU memory; call it through gpu_share.ray.remote"
         )
-    _take_a_card(int(os.environ[REQUEST].partition(":")[0]))
+    _take_a_card(int(os.environ[_env.RAY].partition(":")[0]))
     gpu_share.apply()
 
 
@@ -45,8 +43,10 @@ def _is_assigned_memory() -> bool:
 
 @functools.cache
 def _take_a_card(size: int) -> None:
-    from gpu_share import _ledger, _settings
+    from gpu_share import _settings
     from gpu_share._api.activation import runtime
+    from gpu_share._job.admit import admit
+    from gpu_share._job.spec import JobSpec
     from gpu_share._sizes import spell
 
     runtime.load_guard()  # NVML loads the driver, and the guard must come first
@@ -55,11 +55,8 @@ def _take_a_card(size: int) -> None:
         "job_limit": _settings.Given(spell(size), "gpu_memory"),
         "require_gpu": _settings.Given("true", "gpu_memory"),
     }
-    settings = _settings.load(flags=flags)
-    if need := _ledger.request(settings, command="a Ray worker"):
-        settings = _ledger.pinned(settings)
-        _ledger.Ledger(settings.state_dir).reserve(need, pid=os.getpid()).adopt()
-    os.environ.update(_settings.for_children(settings), GPU_SHARE_JOB_LIMIT=spell(size))
+    admit(JobSpec(_settings.load(flags=flags), "a Ray worker", here=True, reserve=True)).enter()
+    os.environ["GPU_SHARE_JOB_LIMIT"] = spell(size)
 
 
 # An error comes again from `Admitted`, where Ray hands it to the caller as it is.

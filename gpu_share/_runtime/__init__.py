@@ -1,1 +1,1 @@
-"""What `apply()` sets up inside one process: the guard, the adapters, and the books that they share."""
+"""What `apply()` sets up inside one process: the budget that its allocators share, and the report."""

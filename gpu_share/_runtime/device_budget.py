@@ -1,4 +1,4 @@
-"""One GPU's account in this process: its cap, the allocators that share it, and whether it holds."""
+"""One GPU's part of this process's budget: its cap, the allocators that share it, and whether it holds."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class RegisteredAllocator:
 
 @dataclass
 class DeviceBudget:
-    """The caller holds the books' lock."""
+    """The caller holds the process budget's lock."""
 
     device: int
     card: Card
@@ -64,7 +64,7 @@ class DeviceBudget:
         return self.cap.size - (seen + _HEADROOM if outgrown else self.cap.overhead)
 
     def held(self) -> list[int]:
-        """What each tenant holds. Those that cannot say share whatever else the process is seen to hold."""
+        """What each allocator holds. Those that cannot say share whatever else the process is seen to hold."""
         known = [
             registered.allocator.held() if registered.allocator.held else None
             for registered in self.allocators
@@ -88,18 +88,20 @@ class DeviceBudget:
             registered.allocator.live() if registered.allocator.live else held for registered, held in pairs
         )
 
-    def divide(self, pool: int | None) -> None:
-        """Give every tenant that can still take one its share of `pool`."""
+    def divide(self, allocatable: int | None) -> None:
+        """Give every allocator that can still take one its share of `allocatable`."""
         sizes: list[int | None] = [None] * len(self.allocators)
-        if pool is not None:
+        if allocatable is not None:
             holders = [
                 Holder(
                     held,
-                    (registered.share.size or pool) if registered.share and registered.is_final else None,
+                    (registered.share.size or allocatable)
+                    if registered.share and registered.is_final
+                    else None,
                 )
                 for registered, held in zip(self.allocators, self.held(), strict=True)
             ]
-            sizes = [*_caps.divide(pool, holders, guarded=self.guarded)]
+            sizes = [*_caps.divide(allocatable, holders, guarded=self.guarded)]
         total = cards.shown_total(self.device) or self.card.total
         for registered, size in zip(self.allocators, sizes, strict=True):
             share = Share(size, total)
@@ -108,9 +110,9 @@ class DeviceBudget:
                 if registered.allocator.resize:
                     registered.allocator.resize(share)
 
-    def breach(self, pool: int | None) -> tuple[str, str] | None:
+    def breach(self, allocatable: int | None) -> tuple[str, str] | None:
         """Why the cap does not hold on this GPU, if it does not: a kind of fault, and its description."""
-        if self.cap is None or pool is None:
+        if self.cap is None or allocatable is None:
             return None
         used = self.used()
         seen = sum(self.held()) if used is None else used
@@ -119,10 +121,15 @@ class DeviceBudget:
         if self.guarded:
             return None
         for registered in self.allocators:
-            if registered.share and registered.is_final and (registered.share.size or pool + 1) > pool:
+            if (
+                registered.share
+                and registered.is_final
+                and (registered.share.size or allocatable + 1) > allocatable
+            ):
                 return "final", f"{registered.framework} started with a higher limit, which it cannot change"
         if (
-            sum(registered.share.size or 0 for registered in self.allocators if registered.share) > pool
+            sum(registered.share.size or 0 for registered in self.allocators if registered.share)
+            > allocatable
             and len(self.allocators) > 1
         ):
             names = " and ".join(dict.fromkeys(registered.framework for registered in self.allocators))

@@ -1,9 +1,5 @@
 """Why memory was refused: this process's cap, its job's, or a full card."""
 
-import contextlib
-import os
-
-from gpu_share._process import REFUSAL_FILE
 from gpu_share._runtime import cards
 from gpu_share._runtime.device_budget import DeviceBudget
 from gpu_share._runtime.process_budget import ProcessBudget
@@ -33,7 +29,8 @@ def explain(budget: ProcessBudget, framework: str, device: int | None, requested
                 f"{mib(cap.size)} would allow {mib(room)} more. Start jobs with `gpu-share run`, so that they wait "
                 "for room."
             )
-        _note_refusal(gpu.device)
+        for page in budget.pages:
+            page.note_refusal()
         return _job_is_full(gpu, room, requested) or (
             f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not the card, which has "
             f"{mib(free)} free. After {mib(cap.overhead)} for the context and libraries, {framework} has "
@@ -53,9 +50,3 @@ def _job_is_full(gpu: DeviceBudget, room: int, requested: int | None) -> str | N
         f"of {mib(state.job_limit)} on GPU {gpu.device}. Run fewer at once, or raise "
         "GPU_SHARE_JOB_LIMIT or --memory (under pytest, --gpu-memory)."
     )
-
-
-def _note_refusal(device: int) -> None:
-    if path := os.environ.get(REFUSAL_FILE):
-        with contextlib.suppress(OSError), open(path, "a") as file:
-            file.write(f"{os.getpid()} {device}\n")

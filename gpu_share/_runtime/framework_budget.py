@@ -1,4 +1,4 @@
-"""The `Budget` that an adapter is given: the books, as one framework sees them."""
+"""The `Budget` that an adapter is given: the process's, as one framework sees it."""
 
 from collections.abc import Callable
 

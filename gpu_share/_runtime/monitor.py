@@ -15,7 +15,8 @@ _BRISK, _SETTLED, _BRISK_FOR = 0.01, 0.25, 10.0
 class Monitor:
     """Runs tasks again and again until each returns False. The thread exists only while there is a task."""
 
-    def __init__(self) -> None:
+    def __init__(self, interval: float | None = None) -> None:
+        self._interval = interval
         self._reset()
         atexit.register(self._stop)
         if hasattr(os, "register_at_fork"):
@@ -39,7 +40,9 @@ class Monitor:
                 self._thread.start()
 
     def _run(self) -> None:
-        while not self._stopping.wait(_BRISK if time.monotonic() < self._brisk_until else _SETTLED):
+        while not self._stopping.wait(
+            self._interval or (_BRISK if time.monotonic() < self._brisk_until else _SETTLED)
+        ):
             finished = [task for task in self._tasks[:] if not _goes_on(task)]
             with self._lock:
                 self._tasks = [task for task in self._tasks if task not in finished]

@@ -8,7 +8,7 @@ from gpu_share import _caps
 from gpu_share._devices import cuda_driver
 from gpu_share._devices.cuda_driver import Pool
 from gpu_share._log import log
-from gpu_share._runtime import cards, guarding
+from gpu_share._runtime import cards
 from gpu_share._runtime.process_budget import ProcessBudget
 from gpu_share._settings import describe
 from gpu_share._sizes import Amount
@@ -65,7 +65,7 @@ def scratch(budget: ProcessBudget, adapters: Iterable[Adapter], retain: Amount |
     with budget.lock:
         before = {device: cached(budget, device) or 0 for device in _devices_in_use()}
         _scratches.append(retain)
-        _tell_guard(budget)
+        budget.set_retains(not _scratches)
     try:
         with contextlib.ExitStack() as stack:
             for adapter in adapters:
@@ -76,19 +76,10 @@ def scratch(budget: ProcessBudget, adapters: Iterable[Adapter], retain: Amount |
         with budget.lock:
             # The last such block: an outer one may have the same retention.
             del _scratches[max(i for i, other in enumerate(_scratches) if other == retain)]
-            _tell_guard(budget)
+            budget.set_retains(not _scratches)
             _set_thresholds(budget)
             # An enclosing block goes on reusing what it had cached.
             trim(budget, (lambda device: before.get(device, 0)) if _scratches else None)
-
-
-def _tell_guard(budget: ProcessBudget) -> None:
-    """The guard holds pools at POOL_RETAIN whoever asks otherwise, so it must let go during a block."""
-    if budget.guard.active and budget.settings.pool_retain:
-        settings = budget.settings.model_copy(update={"pool_retain": None}) if _scratches else budget.settings
-        guarding.guard_this_process(
-            settings, budget.temporary_limit[0] if budget.temporary_limit else None, idle=True
-        )
 
 
 def _room(budget: ProcessBudget, device: int) -> int:

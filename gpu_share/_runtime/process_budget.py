@@ -1,33 +1,41 @@
-"""The process's one budget: an account per GPU, kept in step with the settings and with what adapters report."""
+"""The process's one budget: a part for each GPU, kept in step with the settings and with what adapters report."""
 
 import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from gpu_share import _caps
+from gpu_share import _caps, _page, _settings
 from gpu_share._caps import Cap
 from gpu_share._devices import Card, cuda_driver
 from gpu_share._errors import GpuShareError, OversubscriptionError
 from gpu_share._log import log
+from gpu_share._page import Bound, Page
 from gpu_share._runtime import cards
 from gpu_share._runtime.device_budget import DeviceBudget, RegisteredAllocator
-from gpu_share._runtime.guarding import GuardStatus
+from gpu_share._runtime.guard_status import GuardStatus
 from gpu_share._runtime.monitor import Monitor
 from gpu_share._runtime.warn_or_raise import tell, warn_or_raise
 from gpu_share._settings import Settings, describe
-from gpu_share._sizes import mib
+from gpu_share._sizes import Amount, Limit, mib
 from gpu_share.adapter import Allocator, Share
-from gpu_share_adapters import guard
 
 
 class ProcessBudget:
     """Everything that changes is changed under `lock`."""
 
-    def __init__(self, settings: Settings, guard_status: GuardStatus) -> None:
+    def __init__(
+        self, settings: Settings, guard_status: GuardStatus, renew: Callable[["ProcessBudget"], None]
+    ) -> None:
         self.settings = settings
         self.guard = guard_status
+        #: The control pages that this process is under. Their limits are the ones that hold.
+        self.pages: list[Page] = []
+        #: False while a `scratch` block outranks POOL_RETAIN.
+        self.retains = True
+        self._renew = renew
+        self._generations: list[int] = []
         #: A further limit and its source, for one test or one pytest worker.
         self.temporary_limit: tuple[int, str] | None = None
         self.devices: dict[int, DeviceBudget] = {}
@@ -49,19 +57,27 @@ class ProcessBudget:
 
     @property
     def capped(self) -> bool:
-        return bool(self.temporary_limit or _caps.limits(self.settings))
+        return bool(self.bounds())
+
+    def bounds(self) -> list[Bound]:
+        """Every limit on this process: as its pages have them, or as the settings do too where it has no guard."""
+        found = _page.bounds(self.pages, _settings.programs(self.settings))
+        if self.guard.active:
+            return found
+        # A page may have failed to be written, and then the settings are newer than it.
+        size, source = self.temporary_limit or (0, "")
+        temporary = [Bound(Limit.everywhere(Amount(bytes=size)), source)] if size else []
+        return list(dict.fromkeys([*found, *_caps.bounds(self.settings).values(), *temporary]))
 
     def cap(self, device: int, card: Card) -> Cap | None:
         """The cap on a GPU. Raises SettingsError if it cannot work there."""
-        bounds = [self.temporary_limit] if self.temporary_limit else []
-        state = guard.state(device)
-        if state and state.limit and state.limit < (card.total or 0):
-            bounds.append((state.limit, "the limit of the job that started this process"))
-        own = _caps.cap(self.settings, device, card, self.temporary_limit)
-        # Only a clearly lower limit in the guard is another's: its arithmetic on ratios may differ by a byte.
-        if bounds and (own is None or min(bounds)[0] < own.size - 1024):
-            return _caps.cap(self.settings, device, card, min(bounds))
-        return own
+        return _caps.cap(self.settings, device, card, self.bounds())
+
+    def set_retains(self, retains: bool) -> None:
+        """The guard holds pools at POOL_RETAIN whoever asks otherwise, so it must be told when to let go."""
+        if retains != self.retains and self.guard.active and self.settings.pool_retain:
+            self.retains = retains
+            self._renew(self)
 
     def allocatable(self, gpu: DeviceBudget) -> int | None:
         """What the allocators on a GPU may take together."""
@@ -92,6 +108,7 @@ class ProcessBudget:
     def refresh(self) -> None:
         """Bring every allocator in line with the settings, which may have changed."""
         with self.lock:
+            self._generations = [page.generation for page in self.pages]
             for gpu in self.devices.values():
                 self._settle(gpu)
             self._keep_watch()
@@ -128,10 +145,7 @@ class ProcessBudget:
         return gpu
 
     def _settle(self, gpu: DeviceBudget) -> None:
-        gpu.cap, gpu.guarded = (
-            self.cap(gpu.device, gpu.card),
-            self.guard.active,
-        )
+        gpu.cap, gpu.guarded = self.cap(gpu.device, gpu.card), self.guard.active
         self._refuse_false_oversubscription(gpu)
         gpu.divide(self.allocatable(gpu))
 
@@ -147,7 +161,7 @@ class ProcessBudget:
         cap, device = gpu.cap, gpu.device
         if cap is None:
             if self.capped:
-                sources = _caps.describe_limits(self.settings)
+                sources = " and ".join(bound.source for bound in self.bounds())
                 self.faults[registered.framework, device] = reason = (
                     f"{sources} gives this GPU no size; name it there, or put a default first, as in 2GiB,0=4GiB"
                 )
@@ -168,6 +182,17 @@ class ProcessBudget:
     def _keep_watch(self) -> None:
         if self._needs_watching():
             self.monitor.add(self._watch)
+        if self.pages and self.devices:
+            self.monitor.add(self.follow_pages)
+
+    def follow_pages(self) -> bool:
+        """Pass on to the allocators what has been changed from outside. The guard needs no telling."""
+        if self._generations != [page.generation for page in self.pages]:
+            try:
+                self.refresh()
+            except GpuShareError as error:
+                tell(str(error))
+        return bool(self.devices)
 
     def _needs_watching(self) -> bool:
         least = 2 if self.guard.active else 1

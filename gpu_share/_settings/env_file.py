@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dotenv.parser import Binding, parse_stream
 from dotenv.variables import parse_variables
 
+from gpu_share._env import PREFIX
 from gpu_share._errors import SettingsError
-from gpu_share._process import PREFIX
 from gpu_share._sizes import LONGEST_TEXT, MIB
 from gpu_share._text import read_text
 

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpu_share import _process
+from gpu_share import _env, _process
+from gpu_share._env import PREFIX
 from gpu_share._errors import SettingsError
-from gpu_share._process import PREFIX
 from gpu_share._settings import env_file
 from gpu_share._sizes import parse_size
 
@@ -54,7 +54,7 @@ class Layers:
         """Every per-program override, whichever program it is for."""
         return {key: value for key, value in (self.file | self.environment).items() if "__" in key}
 
-    def bequest(self) -> dict[str, str]:
+    def exported(self) -> dict[str, str]:
         """Variables that give a child these same layers, wherever it starts and whatever becomes of the file."""
         kept = {
             "flags": self.flags,
@@ -64,7 +64,7 @@ class Layers:
             "file_named": self.file_named,
             "file_path": self.file_path,
         }
-        return {_process.INHERITED: json.dumps(kept), _process.PROGRAMS: ",".join(self.programs)}
+        return {_env.INHERITED: json.dumps(kept), _env.PROGRAMS: ",".join(self.programs)}
 
 
 def gather(
@@ -72,7 +72,7 @@ def gather(
 ) -> Layers:
     """Read the environment and the file, on top of what a parent process passed on."""
     parent = _inherited(environ)
-    programs = _process.lineage(program, environ.get(_process.PROGRAMS, ""))
+    programs = _process.lineage(program, environ.get(_env.PROGRAMS, ""))
     environment = _layer(
         fields,
         (
@@ -90,7 +90,7 @@ def gather(
     if parent and parent.file_path and parent.file_named == file_named and "env_file" not in new_flags:
         return Layers(flags, environment, parent.file, arguments, programs, file_named, parent.file_path)
     path = _find_file(named, environ)
-    file = _layer(fields, env_file.read(path, environ)) if path else {}
+    file = _anchored(_layer(fields, env_file.read(path, environ)), path) if path else {}
     if "env_file" in file:
         raise SettingsError(
             f"{PREFIX}ENV_FILE in {file['env_file'].source} has no effect inside a settings file; "
@@ -105,6 +105,19 @@ def check_name(fields: Collection[str], field: str, shown: str, source: str, pre
         nearest = difflib.get_close_matches(field[:64], fields, n=1, cutoff=0)[0]
         cure = prefix + nearest.upper() if prefix else nearest
         raise SettingsError(f"{shown[:80]} in {source} is not a setting; did you mean {cure}?")
+
+
+def _anchored(file: Layer, path: str) -> Layer:
+    """A relative STATE_DIR is beside its file, or those who share the file would each have a ledger of their own."""
+    folder = os.path.dirname(path)
+    if not os.path.isfile(path) or folder == _process.STARTING_FOLDER:  # a pipe is in no folder
+        return file
+    return {
+        key: value._replace(text=os.path.join(folder, os.path.expanduser(value.text)))
+        if key.startswith("state_dir")
+        else value
+        for key, value in file.items()
+    }
 
 
 def _standing_flags(parent: Layers, environment: Layer) -> Layer:
@@ -151,7 +164,7 @@ def unwrap(value: str) -> str:
 
 
 def _find_file(named: Given | None, environ: Mapping[str, str]) -> str | None:
-    folder = environ.get(_process.FOLDER) or _process.STARTING_FOLDER
+    folder = environ.get(_env.FOLDER) or _process.STARTING_FOLDER
     if named is None:
         path = os.path.join(folder, ".env")
         return path if os.path.isfile(path) else None  # a folder named .env is a virtual environment
@@ -165,7 +178,7 @@ def _find_file(named: Given | None, environ: Mapping[str, str]) -> str | None:
 
 
 def _inherited(environ: Mapping[str, str]) -> Layers | None:
-    if not (text := environ.get(_process.INHERITED)):
+    if not (text := environ.get(_env.INHERITED)):
         return None
     try:
         kept = json.loads(text)
@@ -176,5 +189,5 @@ def _inherited(environ: Mapping[str, str]) -> Layers | None:
         return Layers(flags, environment, file, arguments, [], kept["file_named"], kept["file_path"])
     except (ValueError, KeyError, TypeError, AttributeError):
         raise SettingsError(
-            f"{_process.INHERITED} in the environment is damaged; it is set by gpu-share alone, so unset it"
+            f"{_env.INHERITED} in the environment is damaged; it is set by gpu-share alone, so unset it"
         ) from None

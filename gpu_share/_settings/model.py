@@ -1,16 +1,16 @@
 """The pydantic-settings model, and the ways to fill it and read it back."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, PlainValidator, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from gpu_share import _process
+from gpu_share import _env, _process
+from gpu_share._env import PREFIX
 from gpu_share._errors import OversubscriptionError, SettingsError
-from gpu_share._process import PREFIX
 from gpu_share._settings import values
 from gpu_share._settings.env_file import EXPANDED
 from gpu_share._settings.layers import Given, Layer, Layers, check_name, gather
@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     strict: _Boolean = False
     require_gpu: _Boolean = False
     reserve: _Boolean = False
+    device_names: Annotated[Literal["auto", "uuid", "index"], _read_by(values.device_names)] = "auto"
     state_dir: _Path = None
     env_file: _Path = None
     log_level: Annotated[str, _read_by(values.log_level)] = "info"
@@ -71,6 +72,9 @@ class Settings(BaseSettings):
             raise SettingsError("\n".join(f"{_quote(f, winners[f])}: {why}" for f, why in faults)) from None
         self._layers, self._given = layers, winners
         _refuse_oversubscription(self)
+
+    def _describe(self, field: str) -> str:
+        return describe(self, field)
 
     @classmethod
     def settings_customise_sources(
@@ -135,7 +139,26 @@ def spelling(settings: Settings, field: str) -> str:
 
 def for_children(settings: Settings) -> dict[str, str]:
     """Variables that pass these settings on to a child, which still gets its own program's overrides."""
-    return settings._layers.bequest()
+    folder = {_env.FOLDER: _process.STARTING_FOLDER} if settings.env_file else {}
+    return settings._layers.exported() | folder
+
+
+def programs(settings: Settings) -> list[str]:
+    """The override keys that apply: the program's own, then its ancestors'."""
+    return settings._layers.programs
+
+
+def candidates(settings: Settings, field: str) -> Iterator[tuple[int, str, str, str]]:
+    """Each value of a field that some program may get: its rank, its program or "", its text, and `describe`."""
+    layers = settings._layers
+    defaults = (
+        {field: layers.arguments[field]} if layers.arguments.get(field, 0) == given(settings, field) else {}
+    )
+    for rank, layer in enumerate((layers.flags, layers.environment, layers.file, defaults)):
+        for key, value in layer.items():
+            name, _, program = key.partition("__")
+            if name == field:
+                yield rank, program, value.text, _quote(field, value)
 
 
 def overridden_programs(settings: Settings) -> list[str]:

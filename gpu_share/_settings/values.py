@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from gpu_share import _process
+from gpu_share import _env, _process
 from gpu_share._sizes import Amount, parse_amount, parse_size
 
 _TRUE = ("true", "1", "yes", "on", "y", "t")
@@ -29,6 +29,7 @@ def one_of(*choices: str, **aliases: str) -> Callable[[str], str]:
 
 
 guard = one_of("auto", "on", "off", **dict.fromkeys(_TRUE, "on"), **dict.fromkeys(_FALSE, "off"))
+device_names = one_of("auto", "uuid", "index")
 log_level = one_of("debug", "info", "warning", "error", "critical", warn="warning")
 
 
@@ -38,7 +39,7 @@ def fraction(text: str) -> float:
     if re.fullmatch(r"[0-9]+,[0-9]{1,30}", text):
         raise ValueError(f"the decimal sign is a point; write {text.replace(',', '.')}")
     raise ValueError(
-        f"write a ratio above zero, such as 0.25; sizes and percents go in {_process.PREFIX}MEMORY_LIMIT"
+        f"write a ratio above zero, such as 0.25; sizes and percents go in {_env.PREFIX}MEMORY_LIMIT"
     )
 
 

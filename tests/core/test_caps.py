@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_share import OversubscriptionError, SettingsError, _caps, _settings
+from gpu_share import OversubscriptionError, Settings, SettingsError, _caps, _settings
 from gpu_share._caps import Holder
 from gpu_share._devices import Card
 from gpu_share._sizes import GIB, MIB
@@ -22,7 +22,7 @@ def test_the_lowest_of_limit_fraction_and_job_limit_holds():
 
 
 def test_the_estimate_covers_what_an_h100_was_seen_to_need_and_little_more():
-    assert 866 * MIB <= _caps.estimate_overhead(H100) <= 950 * MIB
+    assert 866 * MIB <= _caps.overhead(Settings(), H100) <= 950 * MIB
 
 
 def test_a_cap_below_the_overhead_names_the_least_that_works():

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "driver.h"
+#include "platform/driver.h"
 
 enum { MOST_ARGUMENTS = 6, MOST_BYTES = 128, THREADS = 8, MIB = 1 << 20 };
 typedef int (*Function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);

@@ -7,7 +7,7 @@ import pytest
 
 from gpu_share._sizes import MIB, parse_amount, parse_limit
 from gpu_share_adapters import guard
-from gpu_share_adapters.guard import _build, _folder
+from gpu_share_adapters.guard import _build, _files
 from guard.client import Client
 from rig import build
 
@@ -17,7 +17,8 @@ SANITIZED = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guard")
-    _build.compile_library(folder / _build.LIBRARY, [*SANITIZED, "-Wshadow", "-Wconversion"])
+    _build.compile_guard(folder / _build.LIBRARY, [*SANITIZED, "-Wshadow", "-Wconversion"])
+    _build.compile_preload(folder / _build.PRELOAD, ["-Werror", "-Wshadow", "-Wconversion"])
     source, headers = Path(__file__).with_name("client.c"), Path(guard.__file__).with_name("src")
     command = ["cc", *SANITIZED, "-D_GNU_SOURCE", "-pthread", f"-I{headers}", source]
     subprocess.run([*command, "-o", folder / "client", "-ldl"], check=True)
@@ -29,7 +30,7 @@ def built(tmp_path_factory):
 @pytest.fixture
 def guarded(built, tmp_path, monkeypatch):
     """Starts a client behind the sanitized guard. A finding ends it, which fails its next call."""
-    monkeypatch.setattr(_folder, "LIBRARY", str(built / _build.LIBRARY))
+    monkeypatch.setattr(_files, "BUILT", str(built))
 
     def start(gpu, *limits, way="libcuda.so.1", env=(), overhead=None, unified=False, retain=None):
         config = guard.Config(

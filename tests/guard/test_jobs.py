@@ -152,23 +152,3 @@ def test_racing_members_killed_at_any_moment_never_pass_the_limit_or_block_it(si
         survivor.call("cuCtxSynchronize")
         assert survivor.memory_info()[0] == 3072 - 300
     assert 2900 < gpu.peak() <= 3072
-
-
-def test_files_of_finished_jobs_are_removed_and_a_late_member_makes_its_own_again(
-    simulate, guarded, job, tmp_path
-):
-    gpu = simulate()
-    finished = job(gpu, "1GiB")
-    guarded(gpu, env=finished).start().finish()
-    guarded(gpu, env=job(gpu, "1GiB")).start()
-    job(gpu, "1GiB")
-    assert len(list(tmp_path.glob("*/job-*"))) == 1
-    guarded(gpu, env=finished).start().fill()
-    with pytest.raises(Refused):
-        guarded(gpu, env=finished).start()
-
-
-def test_a_member_that_cannot_reach_the_jobs_file_says_so_and_keeps_to_the_limit(simulate, guarded, tmp_path):
-    client = guarded(simulate(), env={"_GPU_SHARE_JOBS": f"*:{2**30}@{tmp_path}/gone/job-1"}).start()
-    assert len(client.fill()) == 22
-    assert "the job limit holds for process" in client.finish()

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_share._sizes import Amount, parse_limit
+from gpu_share import _page
+from gpu_share._sizes import parse_limit
 from gpu_share_adapters import guard
-from gpu_share_adapters.guard import _driver, _folder, _variables
+from gpu_share_adapters.guard import _driver, _files
 from rig import build
 
 PRELUDE = """
@@ -51,7 +52,7 @@ def test_limits_can_be_lowered_and_restored_and_the_state_follows(simulate):
         guard.load(guard.Config())
         cuda.allocate(4096)
         assert guard.state(0).limit is None
-        assert os.environ["LD_LIBRARY_PATH"].count("gpu-share-guard") == 1
+        assert os.environ["LD_LIBRARY_PATH"].count(".gpu-share-") == 1
     """
     run(simulate(), code)
 
@@ -125,9 +126,8 @@ def test_pytorchs_own_allocator_gets_unified_memory_above_the_card_up_to_the_cap
 
 def test_no_driver_is_told_apart_from_no_library(simulate, monkeypatch, tmp_path):
     environ = simulate().env()
-    monkeypatch.setattr(_folder, "LIBRARY", str(tmp_path / "absent.so"))
-    monkeypatch.setattr(_folder, "REASON", str(tmp_path / "reason"))
-    (tmp_path / "reason").write_text("no C compiler was found\n")
+    monkeypatch.setattr(_files, "BUILT", str(tmp_path))
+    (tmp_path / "not_built.txt").write_text("no C compiler was found\n")
     with pytest.raises(guard.Unavailable, match=r"not built .*\(no C compiler was found\)") as raised:
         guard.environment(guard.Config(), environ)
     assert not raised.value.no_driver
@@ -137,21 +137,11 @@ def test_no_driver_is_told_apart_from_no_library(simulate, monkeypatch, tmp_path
     assert raised.value.no_driver
 
 
-@pytest.mark.parametrize("name", ["shared", "a:b"])
-def test_a_folder_that_others_can_write_to_or_the_loader_cannot_name_is_not_used(simulate, tmp_path, name):
-    root = tmp_path / name / f"gpu-share-guard-{os.geteuid()}"
-    root.mkdir(parents=True)
-    root.chmod(0o777 if name == "shared" else 0o755)
-    environ = guard.environment(guard.Config(), simulate().env(TMPDIR=root.parent))
-    assert Path(environ["LD_LIBRARY_PATH"].split(":")[0], "libcuda.so.1").exists()
-    assert list(root.iterdir()) == []
-
-
 def test_a_driver_for_another_processor_is_passed_over(tmp_path):
     driver = build.libraries() / "driver" / "libcuda.so.1"
     header = driver.read_bytes()[:64]
     (tmp_path / "libcuda.so.1").write_bytes(header[:4] + b"\1" + header[5:])
-    assert _driver.find([str(tmp_path), str(driver.parent)], like=_folder.LIBRARY) == str(driver)
+    assert _driver.find([str(tmp_path), str(driver.parent)], like=str(driver)) == str(driver)
 
 
 def loader_cache():
@@ -173,20 +163,9 @@ def test_a_damaged_cache_is_never_an_error(start, damage, cut):
     assert len(_driver.cached_paths(cache[:start] + damage + cache[max(start, cut) :])) <= 2
 
 
-def test_the_first_format_of_the_variables_is_kept_and_a_newer_one_is_not_misread(simulate):
-    gpu, sample = simulate(), "v1;limit=*:2147483648,0:x0.125;overhead=0;unified=1;retain=x0.5"
-    env = guard.environment(
-        guard.Config((parse_limit("2GiB,0=12.5%"),), 0, True, Amount(ratio=0.5)), gpu.env()
-    )
-    assert env[_variables.CONFIG] == sample
-    assert run(gpu, "exec(FILL)", env=env).stdout == "704\n"
-    done = run(gpu, "cuda.start()", env={**env, _variables.CONFIG: "v2;other"})
-    assert "not capped: its limits come from another version" in done.stderr
-
-
 def test_jobs_nested_too_deep_are_refused(simulate):
     environ = simulate().env()
-    for size in range(_variables.MOST_JOBS):
+    for size in range(_page.MOST_JOBS):
         guard.start_job(parse_limit(f"{size + 1}GiB"), environ)
-    with pytest.raises(guard.Unavailable, match="nested more than 8 deep"):
-        guard.start_job(parse_limit("1GiB"), environ)
+    with pytest.raises(guard.Unavailable, match="nested more than 15 deep"):
+        guard.start_job(parse_limit("99GiB"), environ)

@@ -4,6 +4,7 @@ import struct
 
 import pytest
 
+from gpu_share import _page
 from guard.client import MIB, OUT, OUT_OF_MEMORY, ROUTES, WAYS, Refused, default_pool, graph, placement, plain
 
 ROOM = 22  # blocks of 32 MiB beside a context of 300 under 1 GiB
@@ -149,12 +150,15 @@ def test_a_captured_allocation_is_refused_at_the_launch_and_the_capture_is_intac
 
 
 @pytest.mark.parametrize("route", [plain, default_pool, graph])
-def test_each_refusal_is_a_line_in_the_refusal_file(simulate, guarded, tmp_path, route):
-    file = tmp_path / "refusals"
-    client = guarded(simulate(), "1GiB", env={"_GPU_SHARE_REFUSAL_FILE": file}).start()
+def test_each_refusal_and_the_peak_are_on_the_jobs_page(simulate, guarded, job, route):
+    gpu = simulate()
+    env = job(gpu, "1GiB")
+    client, [page] = guarded(gpu, env=env).start(), _page.around(env)
     route(client, 32)
-    assert not file.exists()
+    assert page.refusals == 0
     for _ in range(2):
         with pytest.raises(Refused):
             route(client, 1024)
-    assert len(file.read_text().splitlines()) == 2
+    [member] = page.members()
+    assert (page.refusals, member.refusals, member.pid) == (2, 2, client.process.pid)
+    assert (member.is_on(gpu.uuid()), member.peak, member.cap) == (True, 332 * MIB, 1024 * MIB)

@@ -37,7 +37,7 @@ def test_the_watcher_holds_none_of_the_programs_files_settings_or_packages(tmp_p
         assert watcher.name() == "gpu-share-watch"
         assert watcher.cwd() == "/"
         assert not [file for file in watcher.open_files() if file.path.endswith("/lock")]
-        assert not [name for name in watcher.environ() if "GPU_SHARE" in name]
+        assert not [name for name, value in watcher.environ().items() if "GPU_SHARE" in name and value]
         assert not [mapped for mapped in watcher.memory_maps() if "site-packages" in mapped.path]
         job.stdin.write(b"\n")
     assert (tmp_path / "starts").read_text() == "."

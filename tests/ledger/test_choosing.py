@@ -23,17 +23,17 @@ def seen(site, *arguments, **variables):
     return site.command("run", *arguments, *SEEN, env=variables).stdout.strip()
 
 
-def test_the_job_sees_the_cards_that_the_flags_choose_by_uuid(site):
+def test_the_job_sees_the_cards_that_the_flags_choose(site):
     large, small = site.gpu.uuid(0), site.gpu.uuid(1)
     assert seen(site, "--memory", "2GiB") == f"{large}||"
     assert seen(site, "--memory", "2GiB", "--policy", "pack") == f"{small}||"
     assert seen(site, "--memory", "5GiB", "--policy", "pack") == f"{large}||"
-    assert seen(site, "--memory", "2GiB", "--gpus", "2", CUDA_VISIBLE_DEVICES="1,0") == f"{small},{large}||"
+    assert seen(site, "--memory", "2GiB", "--gpus", "2", CUDA_VISIBLE_DEVICES="1,0") == "1,0||"
 
 
 def test_a_job_stays_within_the_cards_that_slurm_gave(site):
     allocation = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "1"}
-    assert seen(site, "--memory", "2GiB", **allocation) == f"{site.gpu.uuid(1)}||"
+    assert seen(site, "--memory", "2GiB", **allocation) == "1||"
 
 
 @pytest.mark.parametrize("given", [{"SLURM_JOB_ID": "7"}, {"NVIDIA_VISIBLE_DEVICES": "GPU-0000"}])

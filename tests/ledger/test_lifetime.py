@@ -42,7 +42,7 @@ def test_killing_the_launcher_keeps_the_reservation_and_killing_the_job_frees_it
 def test_a_killed_waiter_leaves_the_queue(site):
     site.hold("5GiB")
     kill_group(site.queue("8GiB"))
-    assert site.hold("3GiB", "--no-wait", env={"CUDA_VISIBLE_DEVICES": "0"}).cards == site.gpu.uuid(0)
+    assert site.hold("3GiB", "--no-wait", env={"CUDA_VISIBLE_DEVICES": "0"}).cards == "0"
 
 
 # subprocess closes the inherited descriptor, and `cat` does not open another.

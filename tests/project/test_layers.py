@@ -7,12 +7,25 @@ import gpu_share
 import gpu_share_adapters
 
 LAYERS = [
-    {"_env", "_os", "_errors", "_process", "_sizes", "_text", "_log", "_import_hook", "_registry", "adapter"},
+    {
+        "_env",
+        "_os",
+        "_page",
+        "_launchers",
+        "_errors",
+        "_process",
+        "_sizes",
+        "_text",
+        "_log",
+        "_import_hook",
+        "_registry",
+        "adapter",
+    },
     {"gpu_share_adapters"},
     {"_settings", "_devices", "_host_memory"},
     {"_caps", "_ledger"},
-    {"_runtime", "_api"},
-    {"_launch", "_batch", "_ray", "_compose", "_profiling", "_check"},
+    {"_runtime", "_job", "_api"},
+    {"_batch", "_ray", "_compose", "_profiling", "_check"},
     {"_cli", "_pytest_plugin", "ray", "_startup", "__main__", "__init__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}

@@ -19,7 +19,7 @@ def test_a_run_that_asks_for_nothing_loads_nothing(simulate, tmp_path):
         def test_nothing(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("gpu_share")
             ours = {name for name in sys.modules if name.startswith(("gpu_share", "pydantic", "pynvml"))}
-            assert ours == {"gpu_share", "gpu_share._process", "gpu_share._pytest_plugin"}
+            assert ours == {"gpu_share", "gpu_share._env", "gpu_share._process", "gpu_share._pytest_plugin"}
             assert not [name for name in os.environ if "GPU_SHARE" in name]
     """
     gpu = simulate()

@@ -37,6 +37,14 @@ LINKS = {
         "libcudnn.so.9",
     ),
 }
+# Programs in C: the source in programs/, and flags.
+PROGRAMS = {
+    "fill": ("fill.c", "-ldl"),
+    "fill-by-rpath": ("fill.c", "linked"),
+    "fill-by-rpath.so": ("fill.c", "-shared", "-fPIC", "linked"),
+    "launch": ("launch.c",),
+    "static-launch": ("launch.c", "-static"),
+}
 # Empty libraries of these SONAMEs that lead to RUNTIME_13. Once loaded, they stand in for NVIDIA's.
 STAND_INS = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcudnn.so.9")
 
@@ -57,6 +65,21 @@ def libraries() -> Path:
     return folder
 
 
+def program(name: str) -> Path:
+    """One of PROGRAMS."""
+    return libraries() / "programs" / name
+
+
+def _build_programs(folder: Path) -> None:
+    (folder / "programs").mkdir()
+    # The folder is renamed when it is finished.
+    linked = ["-DLINKED", str(folder / DRIVER), "-Wl,--disable-new-dtags,-rpath,$ORIGIN/../driver"]
+    for name, (source, *flags) in PROGRAMS.items():
+        rest = [each for flag in flags for each in (linked if flag == "linked" else [flag])]
+        command = ["cc", "-O1", "-D_GNU_SOURCE", "-o", folder / "programs" / name, HERE / "programs" / source]
+        subprocess.run([*command, *rest], check=True)
+
+
 def _fingerprint() -> str:
     sources = [Path(__file__), *sorted(HERE.glob("*/*.[ch]"))]
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()[:16]
@@ -70,6 +93,7 @@ def _build(folder: Path) -> None:
         subprocess.run(["cc", *FLAGS, flag, "-o", target, *sources, "-ldl"], check=True)
         for link in LINKS.get(name, ()):
             target.with_name(link).symlink_to(target.name)
+    _build_programs(folder)
     runtime = folder / RUNTIME_13
     for name in STAND_INS:
         flags = f"-Wl,-soname,{name},-rpath,$ORIGIN,--no-as-needed"

@@ -1,4 +1,4 @@
-"""Compiling the library. setup.py runs this file by its path, so it imports nothing of ours."""
+"""Compiling the libraries. setup.py runs this file by its path, so it imports nothing of ours."""
 
 import os
 import shlex
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 LIBRARY = "libgpu_share_guard.so"
+PRELOAD = "libgpu_share_preload.so"
 REASON = "not_built.txt"
 
 _SOURCES = Path(__file__).parent / "src"
@@ -21,9 +22,12 @@ _LINK = [
     "-Wl,--disable-new-dtags,-rpath,$ORIGIN",
     "-Wl,--no-as-needed",
 ]
-# Links beside the guard (see _folder.py). The first is the real driver, whose symbols show through ours.
+# Links beside the guard (see _files.py). The first is the real driver, whose symbols show through ours.
 # The second is the guard itself: having needed it, the loader gives it to whoever asks for that name.
-_NEEDED = ["libgpu_share_driver.so", "libcuda.so"]
+_NEEDED = ["libgpu_share_behind.so", "libcuda.so"]
+# Linked to empty stand-ins, the preloaded library asks for no symbol version, and so loads in any container.
+_PRELOAD_NEEDED = ["libdl.so.2", "libc.so.6"]
+_PRELOAD = ["-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-Wl,-Bsymbolic,--no-as-needed"]
 
 
 class BuildError(Exception):
@@ -31,10 +35,11 @@ class BuildError(Exception):
 
 
 def build(folder: Path) -> str | None:
-    """Leave in `folder` either the library or the reason why there is none, which is also returned."""
+    """Leave in `folder` either the libraries or the reason why there are none, which is also returned."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        compile_library(folder / LIBRARY)
+        compile_guard(folder / LIBRARY)
+        compile_preload(folder / PRELOAD)
     except BuildError as error:
         (folder / LIBRARY).unlink(missing_ok=True)
         (folder / REASON).write_text(f"{error}\n", encoding="utf-8")
@@ -43,18 +48,30 @@ def build(folder: Path) -> str | None:
     return None
 
 
-def compile_library(target: Path, flags: Sequence[str] = ()) -> None:
-    """Compile src/ into `target`, which is replaced in one step since running programs may have it open."""
+def compile_guard(target: Path, flags: Sequence[str] = ()) -> None:
+    """Compile the library that stands in front of the driver."""
+    sources = [path for part in ("hooks", "core", "platform") for path in (_SOURCES / part).glob("*.c")]
+    _compile(target, sources, [*flags, *_LINK], _NEEDED, "-ldl")
+
+
+def compile_preload(target: Path, flags: Sequence[str] = ()) -> None:
+    """Compile the library that is preloaded into every program of a job."""
+    sources = [*(_SOURCES / "preload").glob("*.c"), _SOURCES / "platform" / "program.c"]
+    _compile(target, sources, [*flags, *_PRELOAD], _PRELOAD_NEEDED, "-lgcc")
+
+
+def _compile(target: Path, sources: list[Path], flags: list[str], needed: list[str], library: str) -> None:
+    """`target` is replaced in one step, since running programs may have it open."""
     if sys.platform != "linux":
         raise BuildError("it needs Linux")
     compiler = [*_compiler(), "-shared", "-fPIC"]
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        stubs = [os.path.join(scratch, name) for name in _NEEDED]
-        for name, stub in zip(_NEEDED, stubs, strict=True):
+        stubs = [os.path.join(scratch, name) for name in needed]
+        for name, stub in zip(needed, stubs, strict=True):
             _run([*compiler, "-nostdlib", f"-Wl,-soname,{name}", "-o", stub, "-x", "c", os.devnull])
         built = os.path.join(scratch, target.name)
-        sources = sorted(map(str, _SOURCES.glob("*.c")))
-        _run([*compiler, *_COMPILE, *flags, "-o", built, *sources, *_LINK, *stubs, "-ldl"])
+        inputs = [*sorted(map(str, sources)), *stubs, library]
+        _run([*compiler, *_COMPILE, f"-I{_SOURCES}", *flags, "-o", built, *inputs])
         os.replace(built, target)
 
 

@@ -1,7 +1,8 @@
-"""Loading the library and calling the two functions of src/control.c."""
+"""Loading the library and calling the two functions of src/hooks/control.c."""
 
 import os
 import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from . import _driver
@@ -14,20 +15,20 @@ _STATE = struct.Struct("=7Q")
 _NONE = 2**64 - 1
 
 
-def load(folder: str) -> None:
-    """Load the guard from `folder` unless one is in place, and have it read the environment again."""
+def attach(folder: str, programs: Sequence[str]) -> None:
+    """Have the guard follow the page in `folder`, and load it from there unless one is in place."""
     import ctypes  # not needed by a process that only starts guarded children
 
     try:
         library = _loaded_driver() or ctypes.CDLL(os.path.join(folder, _driver.NAME))
     except OSError as error:
         raise Unavailable(f"the guard cannot be loaded ({error})") from error
-    if not hasattr(library, "gpu_share_configure_v1"):
+    if not hasattr(library, "gpu_share_attach_v1"):
         raise Unavailable(
             "the CUDA driver was loaded before the guard; call gpu_share.apply() before importing "
             "a framework or starting NVML, or start the program with `gpu-share run`"
         )
-    if library.gpu_share_configure_v1() != 0:
+    if library.gpu_share_attach_v1(os.fsencode(folder), ",".join(programs).encode()) != 0:
         raise Unavailable("the guard in this process cannot read the limits; use one version of gpu-share")
 
 

@@ -1,0 +1,62 @@
+"""What a control page's folder needs for the loader to take the guard for the driver.
+
+libcuda.so.1, libcuda.so    the guard
+libgpu_share_behind.so      the real driver, under the name that the guard needs
+libgpu_share_preload.so     the preloaded library
+libnvidia-ml.so.1           the driver's NVML, for a program that has lost its library path
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpu_share._os.files import Link
+from gpu_share._page.folder import GUARD, PRELOAD, ROOT_MARK
+
+from . import _driver
+from ._types import Unavailable
+
+BUILT = os.path.dirname(os.path.abspath(__file__))  # setup.py leaves the libraries here, or a reason
+
+_NVML = "libnvidia-ml.so.1"
+
+
+class Files(NamedTuple):
+    """Links, and the paths of the libraries, by their names in the folder."""
+
+    links: dict[str, Link]
+    libraries: dict[str, str]
+
+
+def files(environ: Mapping[str, str]) -> Files:
+    """The files for the driver that a process with `environ` would load. Raises Unavailable."""
+    if sys.platform != "linux":
+        raise Unavailable("the guard needs Linux and an NVIDIA driver", no_driver=sys.platform == "darwin")
+    libraries = {GUARD: os.path.join(BUILT, "libgpu_share_guard.so"), PRELOAD: os.path.join(BUILT, PRELOAD)}
+    built = all(map(os.path.exists, libraries.values()))
+    search = environ.get("LD_LIBRARY_PATH", "").replace(";", ":").split(":")
+    folders = [folder for folder in search if folder and ROOT_MARK not in folder]
+    inherited = (os.path.join(folder, "libgpu_share_behind.so") for folder in search if ROOT_MARK in folder)
+    driver = _driver.find(folders, like=libraries[GUARD] if built else "/proc/self/exe") or next(
+        map(os.readlink, filter(os.path.exists, inherited)), None
+    )
+    if driver is None:
+        raise Unavailable(f"no NVIDIA driver ({_driver.NAME}) was found", no_driver=True)
+    if not built:
+        raise Unavailable(
+            f"the guard was not built when gpu-share was installed ({_why_not_built()}); "
+            "install a C compiler, then reinstall gpu-share with pip's --no-cache-dir"
+        )
+    links = {"libgpu_share_behind.so": Link(driver), "libcuda.so": Link(GUARD)}
+    if os.path.exists(nvml := os.path.join(os.path.dirname(driver), _NVML)):
+        links[_NVML] = Link(nvml)
+    return Files(links, libraries)
+
+
+def _why_not_built() -> str:
+    try:
+        with open(os.path.join(BUILT, "not_built.txt"), encoding="utf-8") as file:
+            return file.read().strip()
+    except OSError:
+        return f"its libraries are missing from {BUILT}"

@@ -1,0 +1,113 @@
+#include "core/budget.h"
+
+#include <unistd.h>
+
+#include "core/caches.h"
+#include "platform/clock.h"
+#include "platform/nvml.h"
+
+/* Kernels load without a call that we see. Within this distance of a limit every claim asks NVML. */
+#define MARGIN (256 * MIB)
+#define TRUSTED_GROWTH (64 * MIB)
+enum { TRUSTED_COSTS = 100, LONGEST_TRUST_NS = 20000000, ATTEMPTS = 5, PAUSE_NS = 50000 };
+
+static void measure_self(Device *device) {
+  SPARE_CAPTURES;
+  unsigned flags;
+  int primary = 0;
+  real.cuDevicePrimaryCtxGetState(device->index, &flags, &primary);
+  int contexts = device->created_contexts + (primary != 0);
+  if (contexts && !device->asked_nvml) device->asked_nvml = nvml_card(device->uuid, &device->nvml);
+  int64_t start = now();
+  Bytes shown = nvml_use(device->nvml, getpid());
+  caches_read(device); /* after NVML: a pool that shrinks in between must make the figure too high, not too low */
+  if (shown >= 0) {
+    device->overhead = shown - device->counted;
+    if (!device->first_context) device->first_context = higher(device->overhead, 1);
+  } else {
+    /* Libraries' kernels add about two thirds to a bare context. */
+    Bytes overhead = device->limits.overhead >= 0 ? device->limits.overhead : device->context_guess * 5 / 3;
+    device->overhead = overhead * contexts;
+    device->first_context = 0;
+  }
+  device->measured = shown >= 0;
+  device->maybe_unfreed = 0;
+  device->opened_page = false;
+  device->measurements++;
+  /* Asking takes longer the more processes share the card; keep it to a hundredth of the time. */
+  int64_t end = now();
+  device->trusted_until = end + lower((end - start) * TRUSTED_COSTS, LONGEST_TRUST_NS);
+}
+
+static void reap(Device *device) {
+  for (int i = 0; i < device->limits.job_count; i++) job_reap(device->jobs[i], device->nvml);
+}
+
+void budget_measure(Device *device) {
+  measure_self(device);
+  reap(device);
+}
+
+Bytes budget_room(const Device *device) {
+  Bytes allowed = device->limits.cap;
+  for (int i = 0; i < device->limits.job_count; i++) {
+    if (device->limits.jobs[i].limit == UNLIMITED) continue;
+    Others others = job_others(device->jobs[i]);
+    if (others.held) allowed = lower(allowed, device->limits.jobs[i].limit - others.held - others.spare - device_spare(device));
+  }
+  return allowed - device_used(device);
+}
+
+/* Looking first keeps a hopeless claim from failing another process's; looking again makes it safe. */
+static bool hold(Device *device, Bytes size, Bytes margin) {
+  if (budget_room(device) < size + margin) return false;
+  if (!device->shares_limit) return true;
+  device_announce(device, size);
+  if (budget_room(device) >= size) return true;
+  device_announce(device, 0);
+  return false;
+}
+
+bool budget_claim_quickly(Device *device, Bytes size) { return hold(device, size, MARGIN); }
+
+/* What looks taken may be another process's claim that is about to fail too, or to need less. */
+static bool hold_patiently(Device *device, Bytes size) {
+  for (int attempt = 1; !hold(device, size, 0); attempt++) {
+    if (attempt == ATTEMPTS || device_used(device) + size > device->limits.cap) return false;
+    if (attempt > 1) nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS + now() % (attempt * PAUSE_NS)}, NULL);
+    reap(device);
+  }
+  return true;
+}
+
+static bool hold_after_trimming(Device *device, Bytes size) {
+  if (hold_patiently(device, size)) return true;
+  if (!caches_trim(device)) return false;
+  measure_self(device);
+  return hold_patiently(device, size);
+}
+
+bool budget_claim(Device *device, Bytes size) {
+  if (!device_is_capped(device)) return true;
+  bool trusted = device_used(device) + size <= device->trusted_up_to && now() < device->trusted_until;
+  if (trusted && hold(device, size, MARGIN)) return true;
+  measure_self(device);
+  device->trusted_up_to = device_used(device) + size + TRUSTED_GROWTH;
+  return hold_after_trimming(device, size);
+}
+
+bool budget_confirm(Device *device, Bytes before) {
+  if (!device_is_capped(device)) return true;
+  measure_self(device);
+  return device_used(device) <= before || hold_after_trimming(device, 0);
+}
+
+int budget_refuse(Device *device) {
+  device->refusals++;
+  for (Job *job = device->joined; job; job = job->next) {
+    if (!job->slot) continue;
+    job->slot->refusals++;
+    job->members->refusals++;
+  }
+  return OUT_OF_MEMORY;
+}

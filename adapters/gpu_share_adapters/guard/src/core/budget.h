@@ -1,0 +1,18 @@
+/* Whether memory fits under the limits. Every function takes a locked device. */
+#pragma once
+#include "core/device.h"
+
+/* Bring the figures up to date from NVML, and forget members of jobs that have ended. */
+void budget_measure(Device *device);
+/* What is left under all limits; negative when over one. */
+Bytes budget_room(const Device *device);
+
+/* A claim keeps `size` from the job's other processes until the device is unlocked.
+ * This one asks neither NVML nor the clock, and so succeeds only far from the limits. */
+bool budget_claim_quickly(Device *device, Bytes size);
+/* This one gives cached memory back before it fails. */
+bool budget_claim(Device *device, Bytes size);
+/* For memory whose size shows only afterwards: false if use has risen from `before` and past a limit. */
+bool budget_confirm(Device *device, Bytes before);
+/* Record a refusal, and return the driver's code for it. */
+int budget_refuse(Device *device);

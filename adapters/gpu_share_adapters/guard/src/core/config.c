@@ -1,0 +1,146 @@
+#include "core/config.h"
+
+#include <limits.h>
+#include <locale.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "platform/program.h"
+
+static const Config empty = {.programs = "", .fault = "it has no control page"};
+const Config *_Atomic latest_config = &empty;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+static void *kept(void *memory) {
+  if (!memory) abort(); /* the alternative is to run uncapped */
+  return memory;
+}
+
+static const struct ConfigPage *known_page(const char *folder, size_t length) {
+  for (const Config *config = latest_config; config; config = config->previous)
+    for (const struct ConfigPage *page = config->pages; page < config->pages + config->page_count; page++)
+      if (!strncmp(page->folder, folder, length) && !page->folder[length]) return page;
+  return NULL;
+}
+
+static void note_fault(Config *config, const char *format, int length, const char *detail) {
+  char *fault;
+  if (!config->fault && asprintf(&fault, format, length, detail) >= 0) config->fault = fault;
+}
+
+/* The generation is read first, so that a change in between is met again. A page that has gone keeps its limits. */
+static void add_page(Config *config, const char *folder, size_t length) {
+  const struct ConfigPage *known = known_page(folder, length);
+  struct ConfigPage page = known ? *known : (struct ConfigPage){.folder = kept(strndup(folder, length))};
+  int file;
+  if (!page.members && (page.members = page_map(page.folder, &file))) close(file);
+  if (page.members) page.generation = page.members->generation;
+  char *text = page_read(page.folder);
+  config->strict |= text ? page_is_strict(text) : page.text && page_is_strict(page.text);
+  if (text && page_is_known(text)) {
+    page.text = text;
+  } else if (text) {
+    note_fault(config, "its limits in %.*s come from another version of gpu-share; use one version", (int)length, folder);
+    free(text);
+  } else if (!page.text) {
+    note_fault(config, "its limits in %.*s cannot be read; start it with gpu-share run on this machine", (int)length, folder);
+  }
+  config->pages[config->page_count++] = page;
+}
+
+/* The value that a setting has for this program: by the rule of the highest rank, then of the nearest program. */
+static const char *setting(const Config *config, const char *name) {
+  const char *value = "";
+  long best = LONG_MAX;
+  for (const char *rule = config->pages[0].text; (rule = page_line(rule, name));) {
+    const char *program = field_after(rule);
+    int position = field_length(program) ? program_position(config->programs, program, field_length(program)) : LONGEST_PROGRAMS;
+    long rank = *rule * (LONGEST_PROGRAMS + 1L) + position;
+    if (position < 0 || rank >= best) continue;
+    best = rank;
+    value = field_after(program);
+  }
+  return value;
+}
+
+static const char *const LIMITS[] = {"memory_limit", "memory_fraction", "job_limit", "temporary_limit"};
+
+const Config *config_attach(const char *folder, size_t length, const char *programs) {
+  Config *config = kept(calloc(1, sizeof *config));
+  config->programs = kept(strdup(programs));
+  pthread_mutex_lock(&lock);
+  add_page(config, folder, length);
+  for (const char *outer = config->pages[0].text; (outer = page_line(outer, "within")) && config->page_count < MOST_PAGES;)
+    add_page(config, outer, field_length(outer));
+  for (size_t i = 0; i < sizeof LIMITS / sizeof *LIMITS; i++) {
+    const char *value = setting(config, LIMITS[i]);
+    if (*value == '!') note_fault(config, "%.*s", (int)field_length(field_after(value)), field_after(value));
+  }
+  config->previous = latest_config;
+  latest_config = config;
+  pthread_mutex_unlock(&lock);
+  return config;
+}
+
+/* Under the lock, lest the page that another thread has just attached be replaced by the one before it. */
+const Config *config_renew(void) {
+  pthread_mutex_lock(&lock);
+  const Config *old = latest_config, *config = config_attach(old->pages[0].folder, strlen(old->pages[0].folder), old->programs);
+  pthread_mutex_unlock(&lock);
+  return config;
+}
+
+void config_after_fork(void) { lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; }
+
+/* Bytes, or "x" and a ratio of `whole`. The program's locale may have a decimal comma. */
+static Bytes amount(const char *text, Bytes whole) {
+  if (*text != 'x') return bounded(strtoull(text, NULL, 10));
+  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+  double size = plain ? strtod_l(text + 1, NULL, plain) * (double)whole : 0;
+  if (plain) freelocale(plain);
+  return size >= (double)LARGEST ? LARGEST : size > 0 ? (Bytes)size : 0;
+}
+
+/* How closely a key names the card: 3 by UUID, 2 by index, 1 as the default, 0 not at all. */
+static int closeness(const char *key, size_t length, int index, const char *uuid) {
+  if (*key == '*') return 1;
+  if (length <= 4) return strspn(key, "0123456789") == length && strtol(key, NULL, 10) == index ? 2 : 0;
+  return strncasecmp(key + 4, uuid, length - 4) ? 0 : 3; /* after "GPU-" or "MIG-" */
+}
+
+static Bytes limit_for(const char *text, int index, const char *uuid, Bytes total) {
+  Bytes limit = UNLIMITED;
+  for (int best = 0;; text++) {
+    size_t length = strcspn(text, ":,\t\n");
+    int found = length && text[length] == ':' ? closeness(text, length, index, uuid) : 0;
+    if (found > best) {
+      best = found;
+      limit = amount(text + length + 1, total);
+    }
+    text += strcspn(text, ",\t\n");
+    if (*text != ',') return limit;
+  }
+}
+
+static Bytes optional_amount(const char *text, Bytes whole) { return field_length(text) && *text != '!' ? amount(text, whole) : -1; }
+
+Limits config_limits(const Config *from, int index, const char *uuid, Bytes total, bool oversubscribes) {
+  Limits limits = {.cap = UNLIMITED, .unified = *setting(from, "unified_memory") == '1'};
+  for (size_t i = 0; i < sizeof LIMITS / sizeof *LIMITS; i++)
+    limits.cap = lower(limits.cap, limit_for(setting(from, LIMITS[i]), index, uuid, total));
+  for (int i = 0; i < from->page_count; i++) {
+    const char *job = page_line(from->pages[i].text, "job");
+    if (!job) continue;
+    Bytes limit = limit_for(job, index, uuid, total);
+    limits.jobs[limits.job_count++] = (__typeof__(*limits.jobs)){limit, from->pages[i].folder};
+    limits.cap = lower(limits.cap, limit);
+  }
+  if (limits.cap != UNLIMITED && !(limits.unified && oversubscribes)) limits.cap = lower(limits.cap, total);
+  limits.overhead = optional_amount(setting(from, "overhead"), total);
+  limits.retain = lower(optional_amount(setting(from, "pool_retain"), limits.cap == UNLIMITED ? total : limits.cap), limits.cap);
+  return limits;
+}

@@ -1,0 +1,45 @@
+/* The limits of this process, as its control page and the pages around that give them. */
+#pragma once
+#include "core/page.h"
+
+enum { MOST_PAGES = 16 };
+
+/* Never changed or freed once in use, so that threads read it without a lock. */
+typedef struct Config {
+  const struct Config *previous;
+  const char *programs;
+  const char *fault; /* why a page's limits do not hold, or NULL */
+  bool strict;
+  int page_count; /* the innermost comes first */
+  struct ConfigPage {
+    const char *folder, *text; /* no text if it cannot be read */
+    const Members *members;
+    uint64_t generation;
+  } pages[MOST_PAGES];
+} Config;
+
+/* What a Config means for one card. */
+typedef struct {
+  Bytes cap;      /* the lowest of this process's limits and its jobs', or UNLIMITED */
+  Bytes overhead; /* -1 if not given */
+  Bytes retain;   /* -1 if not given */
+  bool unified;
+  int job_count;
+  struct { Bytes limit; const char *folder; } jobs[MOST_PAGES]; /* those without a limit too */
+} Limits;
+
+extern const Config *_Atomic latest_config;
+
+/* Follow the page in `folder` from now on, as the program of this lineage. */
+const Config *config_attach(const char *folder, size_t length, const char *programs);
+const Config *config_renew(void);
+void config_after_fork(void);
+Limits config_limits(const Config *from, int index, const char *uuid, Bytes total, bool oversubscribes);
+
+/* The limits as they are now. Every allocation asks, so this only compares the generations. */
+static inline const Config *config_now(void) {
+  const Config *config = latest_config;
+  for (int i = 0; i < config->page_count; i++)
+    if (config->pages[i].members && config->pages[i].members->generation != config->pages[i].generation) return config_renew();
+  return config;
+}

@@ -1,0 +1,113 @@
+#include "core/device.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Recursive, because a profiler's callback may allocate from inside a driver call. */
+#define NEW_DEVICE {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP}
+static Device devices[MOST_DEVICES] = {[0 ... MOST_DEVICES - 1] = NEW_DEVICE};
+static _Atomic uint64_t in_use; /* a bit per device */
+
+static bool describe(Device *device, int index) {
+  size_t total;
+  uint8_t uuid[16] = {0};
+  if (real.cuDeviceTotalMem_v2(&total, index) != SUCCESS) return false;
+  if (real.cuDeviceGetUuid_v2(uuid, index) != SUCCESS) real.cuDeviceGetUuid(uuid, index);
+  char *text = device->uuid;
+  for (int i = 0; i < 16; i++) text += sprintf(text, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x", uuid[i]);
+  memcpy(device->uuid_bytes, uuid, sizeof uuid);
+  device->index = index;
+  device->total = bounded(total);
+  /* A context is mostly stacks for all resident threads: 2 KiB each gives 528 MiB on an H100, which takes 518. */
+  device->context_guess =
+      (Bytes)2048 * driver_attribute(index, DEVICE_PROCESSORS) * driver_attribute(index, DEVICE_PROCESSOR_THREADS);
+  device->oversubscribes = driver_attribute(index, DEVICE_OVERSUBSCRIBES);
+  device->has_pools = driver_attribute(index, DEVICE_POOLS);
+  in_use |= (uint64_t)1 << index;
+  return true;
+}
+
+static void warn(Device *device, const char *setting, const char *lack) {
+  if (!device->warned)
+    fprintf(stderr, "gpu-share: GPU_SHARE_%s has no effect on GPU %d, which %s\n", setting, device->index, lack);
+}
+
+static void join_jobs(Device *device, bool strict) {
+  Limits *limits = &device->limits;
+  device->shares_limit = false;
+  for (int i = 0; i < limits->job_count; i++) {
+    Job *before = device->joined, *job = device->jobs[i] = job_join(&device->joined, limits->jobs[i].folder, device->uuid_bytes);
+    if (job->slot) job->slot->cap = limits->cap == UNLIMITED ? -1 : limits->cap;
+    if (limits->jobs[i].limit == UNLIMITED) continue;
+    device->shares_limit = true;
+    if (job->slot) continue;
+    if (strict) limits->cap = 0;
+    if (device->joined != before)
+      fprintf(stderr, "gpu-share: the job limit holds for process %d alone, not for the job's sum: cannot use %s: %s%s\n", getpid(),
+              job->folder, strerror(job->error), strict ? ". It gets no GPU memory because of GPU_SHARE_STRICT" : "");
+  }
+  device->peak = 0; /* so that a new job is told */
+}
+
+static void configure(Device *device, const Config *latest) {
+  Limits limits = config_limits(latest, device->index, device->uuid, device->total, device->oversubscribes);
+  bool no_unified = limits.unified && !device->oversubscribes, no_pools = limits.retain >= 0 && !device->has_pools;
+  if (no_unified) warn(device, "UNIFIED_MEMORY", "cannot page managed memory in and out");
+  if (no_pools) warn(device, "POOL_RETAIN", "has no stream-ordered memory pools");
+  device->warned |= no_unified || no_pools;
+  limits.unified &= !no_unified;
+  if (no_pools) limits.retain = -1;
+  device->limits = limits;
+  join_jobs(device, latest->strict);
+  device->config = latest;
+  device->trusted_until = 0;
+}
+
+Device *device_lock(int index) {
+  if (index < 0 || index >= MOST_DEVICES) return NULL;
+  Device *device = &devices[index];
+  pthread_mutex_lock(&device->lock);
+  if (!device->config && !describe(device, index)) {
+    pthread_mutex_unlock(&device->lock);
+    return NULL;
+  }
+  const Config *config = config_now();
+  if (device->config != config) configure(device, config);
+  return device;
+}
+
+void device_announce(Device *device, Bytes size) {
+  Bytes held = device_used(device) + device->maybe_unfreed + (device->opened_page ? PAGE : 0) + size, spare = device_spare(device);
+  for (Job *job = device->joined; job; job = job->next) job_announce(job, held, spare);
+}
+
+static void note_peak(Device *device) {
+  device->peak = device_used(device);
+  for (Job *job = device->joined; job; job = job->next)
+    if (job->slot && job->slot->peak < device->peak) job->slot->peak = device->peak;
+}
+
+void device_unlock(Device *device) {
+  device_announce(device, 0);
+  if (device_used(device) > device->peak) note_peak(device);
+  pthread_mutex_unlock(&device->lock);
+}
+
+void devices_visit(void (*visit)(Device *)) {
+  for (uint64_t left = in_use; left; left &= left - 1) {
+    Device *device = device_lock(__builtin_ctzll(left));
+    visit(device);
+    device_unlock(device);
+  }
+}
+
+/* A forked child has none of its parent's memory, and a lock may belong to a thread that is gone. */
+void devices_after_fork(void) {
+  for (int index = 0; index < MOST_DEVICES; index++) {
+    job_after_fork(devices[index].joined);
+    devices[index] = (Device)NEW_DEVICE;
+  }
+  in_use = 0;
+}

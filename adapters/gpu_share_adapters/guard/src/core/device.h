@@ -1,0 +1,81 @@
+/* One card as this process uses it. All of a Device is read and written under its lock, which is held
+ * across the driver's allocating calls, so that what we count and what NVML shows change together. */
+#pragma once
+#include <pthread.h>
+
+#include "core/config.h"
+#include "platform/driver.h"
+#include "core/job.h"
+
+enum { MOST_DEVICES = 64 };
+
+typedef struct Pool {
+  struct Pool *next;
+  Handle handle;
+  Bytes reserved; /* when last read: the driver shrinks a pool without telling us */
+  bool managed, abandoned;
+} Pool;
+
+typedef struct Device {
+  pthread_mutex_t lock;
+  int index;
+  char uuid[37];
+  uint64_t uuid_bytes[2];
+  Bytes total, context_guess;
+  bool oversubscribes, has_pools, warned;
+
+  const Config *config; /* what the next three were worked out from */
+  Limits limits;
+  Job *jobs[MOST_PAGES], *joined;
+  bool shares_limit; /* one of the jobs has a limit */
+
+  Bytes counted;       /* allocations, pools and graph memory */
+  Bytes managed;       /* unified memory, which NVML leaves out */
+  Bytes freeing;       /* being freed just now */
+  Bytes overhead;      /* what NVML shows beyond `counted`: contexts, kernels, padding */
+  Bytes first_context; /* `overhead` when the first context was new */
+  Bytes peak;
+  int created_contexts;
+  uint64_t refusals;
+
+  void *nvml;
+  bool asked_nvml, measured;
+  uint64_t measurements;
+  int64_t trusted_until; /* the last measurement serves until this time, */
+  Bytes trusted_up_to;   /* and up to this much use */
+  Bytes maybe_unfreed;   /* small blocks freed since then, whose pages may still be there */
+  bool opened_page;      /* a small block was allocated since then, and may have taken a whole page */
+
+  Pool *pools, *default_pool, *current_pool;
+  Bytes graph_reserved;
+  uint64_t graph_trims;
+  bool has_graphs;
+} Device;
+
+/* The locked device, or NULL if there is none: the caller then leaves the error to the driver. */
+Device *device_lock(int index);
+/* Also tells the jobs what the process now holds, which ends any claim. */
+void device_unlock(Device *device);
+/* Tell the jobs that this process holds what it uses and `size` more. */
+void device_announce(Device *device, Bytes size);
+/* Call `visit` on each device that has been used, locked. */
+void devices_visit(void (*visit)(Device *));
+void devices_after_fork(void);
+
+static inline bool device_is_capped(const Device *device) { return device->limits.cap != UNLIMITED; }
+
+static inline Bytes device_used(const Device *device) {
+  return higher(device->counted + device->overhead, 0) + device->freeing + device->managed;
+}
+
+/* In a job another process may fill the limit before this one has loaded its kernels, which cannot be
+ * refused. So half a context's worth is kept spare until they have. */
+static inline Bytes device_spare(const Device *device) {
+  if (device->limits.overhead == 0) return 0;
+  return higher(device->first_context / 2 - higher(device->overhead - device->first_context, 0), 0);
+}
+
+static inline int device_unlock_with(Device *device, int result) {
+  device_unlock(device);
+  return result;
+}

@@ -1,0 +1,102 @@
+#include "core/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "platform/nvml.h"
+
+/* The lock is the open file's, not the process's: Python opens and closes the same file in this process. */
+static bool set_lock(const Job *job, const Slot *slot, short type) {
+  struct flock range = {.l_type = type, .l_start = slot - job->members->slots, .l_len = 1};
+  return fcntl(job->file, F_OFD_SETLK, &range) == 0;
+}
+
+/* A dying process loses its lock before the driver has taken its memory back, so its slot must stay as it is. */
+static bool try_slot(Job *job, Slot *slot) {
+  if (!set_lock(job, slot, F_WRLCK)) return false;
+  if (!slot->held || slot->pid == getpid() || (kill(slot->pid, 0) && errno == ESRCH)) return true;
+  set_lock(job, slot, F_UNLCK);
+  return false;
+}
+
+static int take_slot(Job *job) {
+  if (!(job->members = page_map(job->folder, &job->file))) return errno;
+  for (uint32_t at = 0; at < SLOTS; at++) {
+    Slot *slot = &job->members->slots[at];
+    if (!try_slot(job, slot)) continue;
+    slot->held = slot->spare = slot->peak = 0;
+    slot->refusals = 0;
+    slot->card[0] = job->card[0];
+    slot->card[1] = job->card[1];
+    slot->pid = getpid();
+    slot->state = WORKING;
+    job->slot = slot;
+    uint32_t seen = job->members->slots_in_use;
+    while (seen <= at && !atomic_compare_exchange_weak(&job->members->slots_in_use, &seen, at + 1)) continue;
+    return 0;
+  }
+  job_after_fork(&(Job){.members = job->members, .file = job->file});
+  job->members = NULL;
+  return EUSERS;
+}
+
+Job *job_join(Job **joined, const char *folder, const uint64_t card[2]) {
+  for (Job *job = *joined; job; job = job->next)
+    if (!strcmp(job->folder, folder)) return job;
+  Job *job = malloc(sizeof *job);
+  if (!job) abort(); /* the alternative is to run uncapped */
+  *job = (Job){.next = *joined, .folder = folder, .card = {card[0], card[1]}};
+  job->error = take_slot(job);
+  return *joined = job;
+}
+
+void job_announce(Job *job, Bytes held, Bytes spare) {
+  Slot *slot = job->slot;
+  if (!slot) return;
+  if (slot->spare != spare) slot->spare = spare;
+  /* Only a rise must be seen before we read the others; a fall needs no fence. */
+  if (held > slot->held) slot->held = held;
+  else atomic_store_explicit(&slot->held, held, memory_order_release);
+}
+
+static int slots_in_use(const Job *job) { return job->members ? (int)lower(job->members->slots_in_use, SLOTS) : 0; }
+
+static bool is_neighbour(const Job *job, const Slot *slot) {
+  return slot != job->slot && slot->held && slot->card[0] == job->card[0] && slot->card[1] == job->card[1];
+}
+
+Others job_others(const Job *job) {
+  Others others = {0, 0};
+  for (int at = 0, end = slots_in_use(job); at < end; at++) {
+    const Slot *slot = &job->members->slots[at];
+    if (!is_neighbour(job, slot)) continue;
+    others.held += slot->held;
+    others.spare += slot->spare;
+  }
+  return others;
+}
+
+void job_reap(Job *job, void *card) {
+  for (int at = 0, end = slots_in_use(job); at < end; at++) {
+    Slot *slot = &job->members->slots[at];
+    if (!is_neighbour(job, slot) || !set_lock(job, slot, F_WRLCK)) continue;
+    /* Our own pid is from before an exec. */
+    if (slot->pid == getpid() || nvml_use(card, slot->pid) < 0) slot->held = slot->spare = 0;
+    set_lock(job, slot, F_UNLCK);
+  }
+}
+
+/* The descriptor and the mapping would each keep the parent's slot alive. */
+void job_after_fork(Job *joined) {
+  for (Job *job = joined; job; job = job->next) {
+    if (!job->members) continue;
+    munmap(job->members, sizeof *job->members);
+    close(job->file);
+  }
+}

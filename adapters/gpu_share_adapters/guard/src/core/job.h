@@ -1,0 +1,28 @@
+/* What the processes of one job hold on one card, among the members of its control page.
+ *
+ * Each process writes its own slot and nothing else, and owns that slot by a lock, which the kernel drops
+ * however the process ends. Nobody ever waits for another: a process first announces what it wants, then
+ * adds up all slots, so of two that race at least one sees the other.
+ */
+#pragma once
+#include "core/page.h"
+
+typedef struct Job {
+  struct Job *next;
+  const char *folder;
+  Members *members; /* NULL if the file cannot be used; the process then sees no others */
+  Slot *slot;
+  uint64_t card[2];
+  int file, error;
+} Job;
+
+/* What the other processes hold, and what they keep spare for kernels that they may yet load. */
+typedef struct { Bytes held, spare; } Others;
+
+/* The entry of `*joined` for this job, which is added at the first call. */
+Job *job_join(Job **joined, const char *folder, const uint64_t card[2]);
+void job_announce(Job *job, Bytes held, Bytes spare);
+Others job_others(const Job *job);
+/* Free the slots of processes that have ended. `card` is NVML's handle, or NULL. */
+void job_reap(Job *job, void *card);
+void job_after_fork(Job *joined);

@@ -1,0 +1,39 @@
+/* A control page: the text of its limits, and the file of its members. gpu_share/_page describes both. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "platform/bytes.h"
+
+enum { SLOTS = 2047, WORKING = 1 };
+
+/* One process on one card, in one cache line. */
+typedef struct {
+  _Alignas(64) _Atomic Bytes held;
+  _Atomic Bytes spare, peak, cap;
+  _Atomic uint64_t card[2];
+  _Atomic int32_t pid, state;
+  _Atomic uint64_t refusals;
+} Slot;
+
+typedef struct {
+  char magic[8];
+  _Atomic uint64_t generation, refusals;
+  _Atomic uint32_t slots_in_use;
+  Slot slots[SLOTS];
+} Members;
+_Static_assert(sizeof(Members) == 64 + SLOTS * 64, "as in members.py");
+
+/* Map the members of the page in `folder`. NULL, with errno set, if that fails; else `*file` is left open. */
+Members *page_map(const char *folder, int *file);
+/* The text of the limits, for the caller to free. NULL, with errno set, if it cannot be read. */
+char *page_read(const char *folder);
+bool page_is_known(const char *text);
+/* Every version's first line says this in the same way. */
+bool page_is_strict(const char *text);
+
+/* The fields of the next line after `from` that is of this kind, or NULL. */
+const char *page_line(const char *from, const char *kind);
+/* Fields end with a tab or with the line. */
+size_t field_length(const char *field);
+const char *field_after(const char *field);

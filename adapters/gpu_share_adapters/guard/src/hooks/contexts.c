@@ -1,0 +1,110 @@
+/* Contexts: they cost memory themselves, and take their allocations with them when they go. */
+#include "core/budget.h"
+#include "core/caches.h"
+#include "platform/nvml.h"
+#include "core/table.h"
+
+static bool primary_is_active(int index) {
+  unsigned flags;
+  int active = 0;
+  return real.cuDevicePrimaryCtxGetState(index, &flags, &active) == SUCCESS && active;
+}
+
+/* The guess may be too high, so it only keeps a context from a job whose other processes left no room. */
+static bool claim_context(Device *device) {
+  Bytes guess = device->limits.overhead > 0 ? lower(device->limits.overhead, device->context_guess) : device->context_guess;
+  if (!budget_claim(device, lower(guess, device->limits.cap))) return false;
+  if (device_is_capped(device)) nvml_start();
+  return true;
+}
+
+static bool confirm_context(Device *device, Bytes used) {
+  pool_renew(device);
+  return budget_confirm(device, used);
+}
+
+static void context_gone(Device *device, Handle context) {
+  Bytes plain = 0, managed = 0;
+  table_take_owned(context, &plain, &managed);
+  device->counted -= plain;
+  device->managed -= managed;
+  device->current_pool = NULL;
+  if (device_is_capped(device)) budget_measure(device);
+}
+
+int cuDevicePrimaryCtxRetain(Handle *context, int index) {
+  Device *device = primary_is_active(index) ? NULL : device_lock(index);
+  if (!device) return real.cuDevicePrimaryCtxRetain(context, index);
+  bool is_new = !primary_is_active(index); /* another thread may have been first */
+  if (is_new && !claim_context(device)) return device_unlock_with(device, budget_refuse(device));
+  Bytes used = device_used(device);
+  int result = real.cuDevicePrimaryCtxRetain(context, index);
+  if (is_new && result == SUCCESS && !confirm_context(device, used)) {
+    cuDevicePrimaryCtxRelease_v2(index);
+    return device_unlock_with(device, budget_refuse(device));
+  }
+  device_unlock(device);
+  return result;
+}
+
+static int end_primary(int (*call)(int), int index) {
+  Device *device = primary_is_active(index) ? device_lock(index) : NULL;
+  if (!device) return call(index);
+  Handle context = NULL; /* retaining is the only way to learn the handle */
+  if (real.cuDevicePrimaryCtxRetain(&context, index) == SUCCESS) real.cuDevicePrimaryCtxRelease_v2(index);
+  int result = call(index);
+  if (context && !primary_is_active(index)) context_gone(device, context);
+  device_unlock(device);
+  return result;
+}
+
+int cuDevicePrimaryCtxRelease(int index) { return end_primary(real.cuDevicePrimaryCtxRelease, index); }
+int cuDevicePrimaryCtxRelease_v2(int index) { return end_primary(real.cuDevicePrimaryCtxRelease_v2, index); }
+int cuDevicePrimaryCtxReset(int index) { return end_primary(real.cuDevicePrimaryCtxReset, index); }
+int cuDevicePrimaryCtxReset_v2(int index) { return end_primary(real.cuDevicePrimaryCtxReset_v2, index); }
+
+static int created(Device *device, int result, const Handle *context) {
+  if (!device) return result;
+  if (result == SUCCESS && table_put((Entry){.kind = CONTEXT, .key = (uintptr_t)*context, .device = (uint8_t)device->index})) {
+    device->created_contexts++;
+    if (!confirm_context(device, device_used(device))) {
+      cuCtxDestroy_v2(*context);
+      return device_unlock_with(device, budget_refuse(device));
+    }
+  }
+  device_unlock(device);
+  return result;
+}
+
+int cuCtxCreate_v2(Handle *context, unsigned flags, int index) {
+  Device *device = device_lock(index);
+  if (device && !claim_context(device)) return device_unlock_with(device, budget_refuse(device));
+  return created(device, real.cuCtxCreate_v2(context, flags, index), context);
+}
+
+int cuCtxCreate_v3(Handle *context, void *affinities, int count, unsigned flags, int index) {
+  Device *device = device_lock(index);
+  if (device && !claim_context(device)) return device_unlock_with(device, budget_refuse(device));
+  return created(device, real.cuCtxCreate_v3(context, affinities, count, flags, index), context);
+}
+
+int cuCtxCreate_v4(Handle *context, void *parameters, unsigned flags, int index) {
+  Device *device = device_lock(index);
+  if (device && !claim_context(device)) return device_unlock_with(device, budget_refuse(device));
+  return created(device, real.cuCtxCreate_v4(context, parameters, flags, index), context);
+}
+
+int cuCtxDestroy_v2(Handle context) {
+  Entry entry;
+  if (!table_take(CONTEXT, (uintptr_t)context, &entry)) return real.cuCtxDestroy_v2(context);
+  Device *device = device_lock(entry.device);
+  int result = real.cuCtxDestroy_v2(context);
+  if (result == SUCCESS) {
+    device->created_contexts--;
+    context_gone(device, context);
+  } else {
+    table_put(entry);
+  }
+  device_unlock(device);
+  return result;
+}

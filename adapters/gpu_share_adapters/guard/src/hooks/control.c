@@ -1,0 +1,69 @@
+/* Starting the library, and the two calls that ../../_library.py makes. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/budget.h"
+#include "core/caches.h"
+#include "core/table.h"
+#include "hooks/hooks.h"
+#include "platform/files.h"
+#include "platform/program.h"
+
+typedef struct { int64_t total, limit, used, job_used, job_limit, measured, refusals; } State; /* -1 is none */
+
+EXPORT int gpu_share_attach_v1(const char *folder, const char *programs);
+EXPORT int gpu_share_state_v1(int index, State *state);
+
+static void after_fork(void) {
+  config_after_fork();
+  table_after_fork();
+  devices_after_fork();
+  virtual_after_fork();
+}
+
+static bool attach_if_there(const char *folder, size_t length, const char *programs) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*s/" LIMITS_FILE, (int)length, folder);
+  return access(path, F_OK) == 0 && config_attach(folder, length, programs);
+}
+
+/* The environment is read where the kernel put it: another thread's setenv may free the array that getenv walks.
+ * Where it has lost the job, the page is beside this library, or one folder up for a driver of the program's own. */
+__attribute__((constructor)) static void start(int count, char **arguments) {
+  char **environment = arguments ? arguments + count + 1 : NULL, lineage[LONGEST_PROGRAMS], home[PATH_MAX] = "";
+  const char *preloaded = dlsym(RTLD_DEFAULT, "gpu_share_programs_v1"); /* from before a setproctitle */
+  if (!preloaded) program_lineage(arguments, variable_in(environment, PROGRAMS_VARIABLE), lineage);
+  const char *programs = preloaded ? preloaded : lineage, *job = variable_in(environment, JOB_VARIABLE);
+  driver_open();
+  pthread_atfork(NULL, NULL, after_fork);
+  if (job && *job && attach_if_there(job, strcspn(job, ":"), programs)) return;
+  if (!folder_of((void *)start, home) || attach_if_there(home, strlen(home), programs)) return;
+  if (!attach_if_there(home, (size_t)higher(base_name(home) - home - 1, 0), programs)) config_attach(home, strlen(home), programs);
+}
+
+int gpu_share_attach_v1(const char *folder, const char *programs) {
+  const Config *config = config_attach(folder, strlen(folder), programs);
+  devices_visit(pool_renew);
+  return config->pages[0].text ? 0 : -1;
+}
+
+int gpu_share_state_v1(int index, State *state) {
+  Device *device = device_lock(index);
+  if (!device) return -1;
+  budget_measure(device);
+  Bytes used = device_used(device), least_room = UNLIMITED;
+  *state = (State){device->total, device_is_capped(device) ? device->limits.cap : -1, used, -1, -1, device->measured,
+                   (int64_t)device->refusals};
+  for (int i = 0; i < device->limits.job_count; i++) {
+    Bytes limit = device->limits.jobs[i].limit, job_used = used + job_others(device->jobs[i]).held;
+    if (limit == UNLIMITED || limit - job_used >= least_room) continue;
+    least_room = limit - job_used;
+    state->job_used = job_used;
+    state->job_limit = limit;
+  }
+  device_unlock(device);
+  return 0;
+}

@@ -1,0 +1,61 @@
+/* cuGetProcAddress, by which the CUDA runtime finds every call. Linking and dlsym need no help: they find
+ * our symbols first and the real driver's behind them. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/config.h"
+#include "platform/driver.h"
+
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+
+#define DESCRIBE(symbol, name, version, ...) {#symbol, #name, version, symbol},
+static const struct { const char *symbol, *name; int version; void *function; } hooks[] = {HOOKS(DESCRIBE)};
+
+static void *driver_function(const char *name, int version, uint64_t flags) {
+  void *function = NULL;
+  if (real.cuGetProcAddress_v2(name, &function, version, flags, &(int){0}) == NOT_SUPPORTED)
+    real.cuGetProcAddress(name, &function, version, flags);
+  return function;
+}
+
+static int forbidden(void) {
+  fputs("gpu-share: a driver call that this guard cannot count is refused because of GPU_SHARE_STRICT; upgrade gpu-share\n", stderr);
+  return NOT_PERMITTED;
+}
+
+/* A newer driver may answer with a new version of a call, whose parameters we cannot know. */
+static void mind_newer(size_t hook, void **function, int version, uint64_t flags) {
+  static atomic_bool said[sizeof hooks / sizeof *hooks];
+  if (version <= hooks[hook].version || *function == driver_function(hooks[hook].name, hooks[hook].version, flags)) return;
+  if (!atomic_exchange(&said[hook], true))
+    fprintf(stderr, "gpu-share: the driver's %s is newer than this guard, so the cap cannot refuse what it takes; upgrade gpu-share\n",
+            hooks[hook].name);
+  if (config_now()->strict) *function = (void *)forbidden;
+}
+
+/* A hook stands in only for the very function it was written for. */
+static int substitute(int result, const char *name, void **function, int version, uint64_t flags) {
+  if (result != SUCCESS || !name || !function || !*function) return result;
+  void *found = *function;
+  size_t newest = SIZE_MAX;
+  for (size_t i = 0; i < sizeof hooks / sizeof *hooks; i++) { /* the last match is the newest and most specific */
+    if (strcmp(name, hooks[i].name)) continue;
+    newest = i;
+    bool per_thread = strstr(hooks[i].symbol, "_ptsz");
+    if (per_thread && !(flags & PER_THREAD_STREAM)) continue;
+    if (hooks[i].version > version && *function != found) continue;
+    if (found == driver_function(name, hooks[i].version, per_thread ? PER_THREAD_STREAM : LEGACY_STREAM))
+      *function = hooks[i].function;
+  }
+  if (newest != SIZE_MAX && *function == found) mind_newer(newest, function, version, flags);
+  return result;
+}
+
+int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
+  return substitute(real.cuGetProcAddress(name, function, version, flags), name, function, version, flags);
+}
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
+  return substitute(real.cuGetProcAddress_v2(name, function, version, flags, status), name, function, version, flags);
+}

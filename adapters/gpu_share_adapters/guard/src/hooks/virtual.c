@@ -1,0 +1,103 @@
+/* Virtual memory handles. Their memory lives until the last handle is released and the last mapping gone. */
+#include <stdlib.h>
+
+#include "core/budget.h"
+#include "core/table.h"
+#include "hooks/hooks.h"
+
+/* The owner of one PHYSICAL entry for as long as a handle is held, and of a MAPPING entry per mapping. */
+typedef struct { int handles, references, device; Bytes size; } Memory;
+
+/* Makes a count and its entry change in one step. No other lock but the table's is taken under it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void virtual_after_fork(void) { pthread_mutex_init(&lock, NULL); }
+
+/* The owner of an entry, kept alive until `drop`; or NULL. */
+static Memory *refer(Kind kind, uint64_t key) {
+  Entry entry;
+  pthread_mutex_lock(&lock);
+  Memory *memory = table_get(kind, key, &entry) ? entry.owner : NULL;
+  if (memory) memory->references++;
+  pthread_mutex_unlock(&lock);
+  return memory;
+}
+
+static void drop(Memory *memory) {
+  pthread_mutex_lock(&lock);
+  bool last = !--memory->references;
+  pthread_mutex_unlock(&lock);
+  if (!last) return;
+  Device *device = device_lock(memory->device);
+  device->counted -= memory->size;
+  /* It may live on in an array or another process, and a measurement may have seen it go already. */
+  if (device_is_capped(device)) budget_measure(device);
+  device_unlock(device);
+  free(memory);
+}
+
+/* The handle takes over the caller's reference. */
+static void add_handle(Memory *memory, uint64_t handle) {
+  pthread_mutex_lock(&lock);
+  memory->handles++;
+  table_put((Entry){.kind = PHYSICAL, .key = handle, .owner = memory});
+  pthread_mutex_unlock(&lock);
+}
+
+/* The caller takes over the handle's reference. */
+static Memory *take_handle(uint64_t handle) {
+  Entry entry;
+  pthread_mutex_lock(&lock);
+  Memory *memory = table_get(PHYSICAL, handle, &entry) ? entry.owner : NULL;
+  if (memory && !--memory->handles) table_take(PHYSICAL, handle, &entry);
+  pthread_mutex_unlock(&lock);
+  return memory;
+}
+
+int cuMemCreate(uint64_t *handle, size_t size, const Placement *placement, uint64_t flags) {
+  Device *device = placement && placement->location.type == LOCATION_DEVICE ? device_lock(placement->location.id) : NULL;
+  if (!device) return real.cuMemCreate(handle, size, placement, flags);
+  if (!budget_claim(device, bounded(size))) return device_unlock_with(device, budget_refuse(device));
+  int result = real.cuMemCreate(handle, size, placement, flags);
+  Memory *memory = result == SUCCESS ? malloc(sizeof *memory) : NULL;
+  if (memory) {
+    *memory = (Memory){.references = 1, .device = device->index, .size = bounded(size)};
+    device->counted += memory->size;
+    add_handle(memory, *handle);
+  }
+  device_unlock(device);
+  return result;
+}
+
+int cuMemRelease(uint64_t handle) {
+  Memory *memory = take_handle(handle);
+  int result = real.cuMemRelease(handle);
+  if (memory && result == SUCCESS) drop(memory);
+  else if (memory) add_handle(memory, handle);
+  return result;
+}
+
+int cuMemMap(Address address, size_t size, size_t offset, uint64_t handle, uint64_t flags) {
+  Memory *memory = refer(PHYSICAL, handle);
+  int result = real.cuMemMap(address, size, offset, handle, flags);
+  /* Imported and host memory is entered too, without an owner, so that cuMemUnmap can step over it. */
+  if (result == SUCCESS) table_put((Entry){.kind = MAPPING, .key = address, .size = bounded(size), .owner = memory});
+  else if (memory) drop(memory);
+  return result;
+}
+
+/* One call may undo several adjacent mappings. The range stays the caller's, so nobody maps it meanwhile. */
+int cuMemUnmap(Address address, size_t size) {
+  Entry entry;
+  int result = real.cuMemUnmap(address, size);
+  for (Address at = address; result == SUCCESS && at - address < size && table_take(MAPPING, at, &entry); at += (Address)entry.size)
+    if (entry.owner) drop(entry.owner);
+  return result;
+}
+
+int cuMemRetainAllocationHandle(uint64_t *handle, void *address) {
+  int result = real.cuMemRetainAllocationHandle(handle, address);
+  Memory *memory = result == SUCCESS ? refer(PHYSICAL, *handle) ?: refer(MAPPING, (uintptr_t)address) : NULL;
+  if (memory) add_handle(memory, *handle);
+  return result;
+}

@@ -1,0 +1,52 @@
+/* Reaching the real driver, which is linked under another name. */
+#include "platform/driver.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+#include "platform/files.h"
+
+struct Driver real;
+
+static int missing(void) { return NOT_SUPPORTED; }
+
+static void *find(void *library, const char *symbol) {
+  void *function = library ? dlsym(library, symbol) : NULL;
+  return function ? function : (void *)missing;
+}
+
+void driver_open(void) {
+  void *library = dlopen(DRIVER_FILE, RTLD_LAZY | RTLD_NOLOAD);
+#define FIND(symbol, ...) real.symbol = find(library, #symbol);
+  HOOKS(FIND) CALLS(FIND)
+  dlerror(); /* the program must not find our failed look-ups there */
+}
+
+int driver_attribute(int device, int attribute) {
+  int value;
+  return real.cuDeviceGetAttribute(&value, attribute, device) == SUCCESS ? value : 0;
+}
+
+Handle driver_context(void) {
+  Handle context;
+  return real.cuCtxGetCurrent(&context) == SUCCESS ? context : NULL;
+}
+
+int driver_device(void) {
+  int device;
+  return real.cuCtxGetDevice(&device) == SUCCESS ? device : -1;
+}
+
+int driver_stream_device(Handle stream) {
+  static atomic_int devices;
+  int device;
+  if (!devices && real.cuDeviceGetCount(&device) == SUCCESS) devices = device;
+  if (devices == 1) return 0;
+  if ((uintptr_t)stream <= 2) return driver_device(); /* the default streams */
+  if (real.cuStreamGetDevice(stream, &device) == SUCCESS) return device;
+  Handle context; /* before CUDA 12.8 */
+  if (real.cuStreamGetCtx(stream, &context) || real.cuCtxPushCurrent_v2(context)) return driver_device();
+  device = driver_device();
+  real.cuCtxPopCurrent_v2(&context);
+  return device;
+}

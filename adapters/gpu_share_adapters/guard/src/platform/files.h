@@ -1,0 +1,12 @@
+/* The names in a control page's folder. gpu_share/_page describes what the files hold. */
+#pragma once
+
+#define ROOT_MARK "/.gpu-share-"          /* in the path of every such folder */
+#define RELEASED_MARK "/gpu-share-guard-" /* and in that of the guard of gpu-share 0.1 */
+#define LIMITS_FILE "limits"
+#define MEMBERS_FILE "members"
+#define GUARD_FILE "libcuda.so.1"
+#define DRIVER_FILE "libgpu_share_behind.so"
+#define PRELOAD_FILE "libgpu_share_preload.so"
+#define JOB_VARIABLE "_GPU_SHARE_JOB"
+#define PROGRAMS_VARIABLE "_GPU_SHARE_PROGRAMS"

@@ -1,0 +1,72 @@
+#include "platform/nvml.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { INSUFFICIENT_SIZE = 7, USUAL_PROCESSES = 64, WAIT_US = 200, MOST_WAITS = 5000 };
+typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
+
+static int (*card_by_uuid)(const char *, void **);
+static int (*list_processes)(void *, unsigned *, Process *);
+static atomic_bool ready;
+
+static void *start(void *unused) {
+  void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+  int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
+  if (init && init() == 0) {
+    card_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");
+    list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
+    if (!list_processes) list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
+  }
+  dlerror();
+  ready = true;
+  return unused;
+}
+
+void nvml_start(void) {
+  static atomic_bool begun;
+  if (atomic_exchange(&begun, true)) return;
+  pthread_t thread;
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before); /* the program's signals are not for our thread */
+  if (pthread_create(&thread, NULL, start, NULL) == 0) pthread_detach(thread);
+  else start(NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* The wait is bounded: a library that starts CUDA in its constructor holds the loader's lock, which our
+ * thread needs. Until it is done the process counts for itself. */
+bool nvml_card(const char *uuid, void **card) {
+  static atomic_int waits;
+  nvml_start();
+  while (!ready && waits++ < MOST_WAITS) usleep(WAIT_US);
+  if (!ready) return false;
+  for (int mig = 0; mig < 2 && card_by_uuid && list_processes; mig++) {
+    char name[48];
+    snprintf(name, sizeof name, "%s-%s", mig ? "MIG" : "GPU", uuid);
+    if (card_by_uuid(name, card) == 0) return true;
+  }
+  *card = NULL;
+  return true;
+}
+
+Bytes nvml_use(void *card, pid_t pid) {
+  if (!card) return -1;
+  Process usual[USUAL_PROCESSES], *many = NULL;
+  unsigned count = USUAL_PROCESSES;
+  int result = list_processes(card, &count, usual);
+  if (result == INSUFFICIENT_SIZE && (many = calloc(count += USUAL_PROCESSES, sizeof *many)))
+    result = list_processes(card, &count, many);
+  const Process *list = many ? many : usual;
+  Bytes used = -1;
+  for (unsigned i = 0; result == 0 && i < count; i++)
+    if (list[i].pid == (unsigned)pid && list[i].used && list[i].used != UINT64_MAX) used = bounded(list[i].used);
+  free(many);
+  return used;
+}

@@ -1,0 +1,13 @@
+/* A process's memory as nvidia-smi shows it. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "platform/bytes.h"
+
+/* Begin starting NVML. That takes 10 ms, which can pass while the driver makes a context. */
+void nvml_start(void);
+/* Find NVML's handle of the card with this UUID (no prefix), or NULL. False if NVML is still starting. */
+bool nvml_card(const char *uuid, void **card);
+/* -1 if NVML does not list the process or its size: older drivers in containers, WSL. */
+Bytes nvml_use(void *card, pid_t pid);

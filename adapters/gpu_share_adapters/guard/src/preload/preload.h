@@ -1,0 +1,20 @@
+/* The preloaded library keeps a job's processes behind the guard, and loads neither guard nor driver until asked.
+ *
+ * It is in every program of a job, so it is linked without symbol versions, to load beside any C library, and
+ * allocates nothing on the way to main or to exec: the allocator may not be up yet, or the caller a child of vfork.
+ */
+#pragma once
+#include <limits.h>
+
+#include "platform/driver.h"
+#include "platform/files.h"
+#include "platform/program.h"
+
+/* The control page's folder, from which this library was loaded. */
+extern char page_folder[PATH_MAX];
+/* The job's variables, and the library path, as this process was given them. */
+extern char **first_variables;
+
+/* Another library's constructor may call us before ours has run. */
+void preload_ready(void);
+void programs_find_calls(void);

@@ -1,0 +1,89 @@
+"""The one way to a job: work out its need, wait for room, and give it a control page."""
+
+import os
+from dataclasses import replace
+
+from gpu_share import _caps, _devices, _ledger
+from gpu_share._job import control, environment, needs, pinning
+from gpu_share._job.job import Job
+from gpu_share._job.spec import JobSpec
+from gpu_share._ledger import Reservation
+from gpu_share._log import log
+from gpu_share._runtime.guard_status import require_guard
+from gpu_share._sizes import mib
+
+
+def admit(spec: JobSpec) -> Job:
+    """The job, once there is room for it. Raises SettingsError, NoRoomError, and NotEnforcedError under STRICT."""
+    with Admission(spec, pid=os.getpid()) as admission:
+        return admission.wait()
+
+
+class Admission:
+    """`admit` for a caller that has other work meanwhile. `pid` is an ancestor of this job and of no other."""
+
+    def __init__(self, spec: JobSpec, *, pid: int | None = None) -> None:
+        self._spec = spec
+        self._seeks_place = spec.need is not None or needs.seeks_place(spec)
+        need = spec.need or (needs.of(spec) if self._seeks_place else None)
+        if not (self._seeks_place or spec.here or spec.reports_itself):
+            needs.check_unplaced(spec)
+        ledger = _ledger.Ledger(spec.settings.state_dir, spec.environ)
+        #: Tells why the job waits, and how often to poll. None for a job that reserves nothing.
+        self.ticket = ledger.enqueue(replace(need, command=spec.command), pid=pid) if need else None
+
+    def __enter__(self) -> "Admission":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def cancel(self) -> None:
+        """Leave the queue. Does nothing once the job is admitted."""
+        if self.ticket:
+            self.ticket.cancel()
+
+    def wait(self) -> Job:
+        return self._job(self.ticket.wait(self._spec.timeout) if self.ticket else None)
+
+    def poll(self, patience: float) -> Job | None:
+        """The job, if there is room now. Raises BusyError if the ledger stays locked for `patience` seconds."""
+        reservation = self.ticket.poll(patience) if self.ticket else None
+        return None if self.ticket and not reservation else self._job(reservation)
+
+    def _job(self, reservation: Reservation | None) -> Job:
+        spec, job = self._spec, None
+        try:
+            cards = reservation.cards if reservation else spec.cards
+            if reservation:
+                _announce(spec, reservation)
+            settings = pinning.pinned(spec.settings, spec.environ) if cards else spec.settings
+            hides = self._seeks_place or not spec.here
+            added = environment.variables(spec, settings, cards, reservation, hides=hides)
+            spec = replace(spec, settings=settings)
+            pages, status = control.pages_for(spec, cards, {**spec.environ, **added})
+            job = Job(spec, reservation, pages, status, added)
+            if not (spec.here or spec.reports_itself):
+                require_guard(settings, status, any_program=True)
+            return job
+        except BaseException:
+            if job:
+                job.close()
+            elif reservation:
+                reservation.release()
+            raise
+
+
+def _announce(spec: JobSpec, reservation: Reservation) -> None:
+    """A job that may take more than any one of its processes would otherwise be refused without a word."""
+    numbering = _devices.selected(spec.environ)
+    for card in reservation.cards:
+        size = reservation.sizes[card.uuid]
+        log.debug("reserved %s on %s (%s)", mib(size), card.name, card.uuid)
+        if (each := reservation.process_caps.get(card.uuid)) and not spec.need:
+            cap = _caps.cap(spec.settings, numbering.index(card), card)
+            assert cap
+            log.info(
+                "the job has %s, but each of its processes only %s, by %s", mib(size), mib(each), cap.source
+            )
+            return

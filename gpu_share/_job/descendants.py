@@ -1,0 +1,45 @@
+"""Keeps the programs that this Python process starts inside the job that it has entered.
+
+The preloaded library does the same for its children, but was not there when this process started.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpu_share import _env, _launchers
+from gpu_share._job import environment
+from gpu_share._page import Page
+
+_variables: dict[str, str] = {}
+_pages: list[Page] = []
+_before_first: list[Callable[[], None]] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_before_first.clear)
+
+
+def follow(pages: Sequence[Page], before_first: Callable[[], None] | None) -> None:
+    """The job's variables are now in `os.environ`. `before_first` runs once, if a program is ever started."""
+    _variables.update(os.environ)
+    _pages[:] = pages
+    _before_first.extend(filter(None, [before_first]))
+    if pages:
+        _launchers.watch(_before_start)
+
+
+def _before_start(environ: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+    if (os.environ if environ is None else environ).get(_env.JOB) == "":  # one of our helpers, for example
+        return environ
+    for page in _pages:
+        with contextlib.suppress(OSError):  # the loader and the witness will say what is missing
+            page.restore()
+    while _before_first:
+        _before_first.pop()()
+    carried = environment.carry(
+        os.environ if environ is None else environ, os.environ if _env.JOB in os.environ else _variables
+    )
+    if environ is None:
+        os.environ.update({name: value for name, value in carried.items() if os.environ.get(name) != value})
+    return None if environ is None else carried

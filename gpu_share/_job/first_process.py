@@ -1,0 +1,33 @@
+"""A step before a job's command, for what only the process itself can do. It then becomes the command."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+from gpu_share._errors import NotEnforcedError
+from gpu_share._job import launching
+from gpu_share._os import detached
+
+# systemd names the one process that may use its sockets, or must answer its watchdog.
+_OWN_PID = ("LISTEN_PID", "WATCHDOG_PID")
+
+
+def prefix(host_memory: int | None, environ: Mapping[str, str], *, foreground: bool) -> list[str]:
+    """What to put before the command; nothing if there is nothing to do."""
+    launcher = str(os.getpid()) if foreground else ""
+    if host_memory or (launcher and launcher in map(environ.get, _OWN_PID)):
+        return [*detached.python(__name__), str(host_memory or ""), launcher]
+    return []
+
+
+def main(host_memory: str, launcher: str, *argv: str) -> None:
+    """The limit is set here, so that the launcher's RAM does not count. A job fails if it cannot be enforced."""
+    if host_memory:
+        from gpu_share._host_memory import limit_this_process
+
+        try:
+            limit_this_process(int(host_memory), launcher=int(launcher) if launcher else None)
+        except NotEnforcedError as error:
+            sys.exit(f"gpu-share: {error}")
+    os.environ.update({name: str(os.getpid()) for name in _OWN_PID if os.environ.get(name) == launcher})
+    launching.replace_with(argv, os.environ)

@@ -1,0 +1,19 @@
+"""How a job ended."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a launcher passes on."""
+
+    #: The exit status, or minus the signal. Never 0 for a job that STRICT has stopped.
+    status: int
+    seconds: float
+    #: Whether its cap refused it memory. It may have coped.
+    refused: bool = False
+    #: What the witness has said, and whether the job was stopped for it.
+    escapes: tuple[str, ...] = ()
+    stopped: bool = False
+    #: The last signal that asked the launcher to end it.
+    interrupted_by: int | None = None

@@ -1,0 +1,39 @@
+"""The settings as the rules of a control page, by which each program of a job finds its own cap. Pure."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+
+from gpu_share import _settings
+from gpu_share._page.limits import MISTAKE, Bound, Rule, spell_amount, spell_limit
+from gpu_share._settings import Settings, values
+from gpu_share._sizes import parse_limit
+
+_SPELLINGS: dict[str, Callable[[str], str]] = {
+    "memory_limit": lambda text: spell_limit(parse_limit(text)),
+    "memory_fraction": lambda text: f"*:x{values.fraction(text)!r}",
+    "job_limit": lambda text: spell_limit(parse_limit(text)),
+    "overhead": lambda text: "" if (size := values.overhead(text)) is None else str(size),
+    "unified_memory": lambda text: "1" if values.boolean(text) else "",
+    "pool_retain": lambda text: spell_amount(values.retention(text)),
+}
+
+
+def of(settings: Settings) -> Iterator[Rule]:
+    """Every value that some program of the job may get."""
+    for field, spell in _SPELLINGS.items():
+        for rank, program, text, source in _settings.candidates(settings, field):
+            try:
+                # The job's own limit has its own line. Here it only outranks the overrides.
+                value = spell(text) if program or field != "job_limit" else ""
+            except ValueError as error:
+                value, source = MISTAKE, f"{source}: {error}"
+            yield Rule(field, rank, program, value, source)
+
+
+def temporary(bound: Bound) -> Rule:
+    return Rule("temporary_limit", 0, "", spell_limit(bound.limit), bound.source)
+
+
+def checksum(rules: Iterable[Rule]) -> str:
+    """The same for the same values, whatever their sources."""
+    return f"{zlib.crc32(repr(sorted(rule[:4] for rule in rules)).encode()):08x}"

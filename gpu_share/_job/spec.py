@@ -1,0 +1,43 @@
+"""What a way in asks of `admit`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpu_share._devices import Card
+from gpu_share._devices.filters import Filter
+from gpu_share._ledger import Request
+from gpu_share._page import Bound
+from gpu_share._settings import Settings
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """A job before it has a place."""
+
+    settings: Settings
+    #: Shown by `status`, to every user.
+    command: str = ""
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    #: Whether this very process is to be the job, by `Job.enter`.
+    here: bool = False
+
+    #: Whether to choose cards and wait for room. None leaves that to the settings.
+    reserve: bool | None = None
+    gpus: int = 1
+    policy: str = "spread"
+    only: Filter = field(default_factory=Filter)
+    timeout: float | None = None
+    #: What to reserve, where the caller has worked that out for several jobs.
+    need: Request | None = None
+    #: The cards of a job that reserves nothing, as its share of a reservation around it.
+    cards: tuple[Card, ...] = ()
+
+    #: A further limit on each process, as for one test.
+    temporary_limit: Bound | None = None
+    #: False inside a `scratch` block, where the guard must let go of POOL_RETAIN.
+    retains: bool = True
+    #: Load the guard even without a cap, for a process whose caps come later.
+    always_guarded: bool = False
+    #: The job's own processes say what is not enforced, so its launcher neither warns nor stops it.
+    reports_itself: bool = False

@@ -1,0 +1,131 @@
+"""Where pages are kept: `.gpu-share-UID/ID` in /dev/shm, or else in the next place that can take one.
+
+Not in TMPDIR if that can be helped, which jobs empty and other users may not enter, and under a dot, which `*`
+passes over. Others cannot list the pages, so only a job's own processes know its ID.
+"""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+
+from gpu_share import _env
+from gpu_share._os import proc
+from gpu_share._os.descriptors import has_range_locks, try_lock
+from gpu_share._os.files import Entry, Link, put
+
+LIMITS, MEMBERS = "limits", "members"
+GUARD, PRELOAD = "libcuda.so.1", "libgpu_share_preload.so"
+ROOT_MARK = "/.gpu-share-"
+
+_PLACES = ("/dev/shm", "/tmp", "/var/tmp")
+_SEPARATORS = ":;$ \t\n"  # these have a meaning in LD_LIBRARY_PATH or LD_PRELOAD
+_YOUNG_SECONDS = 60
+
+_swept: set[str] = set()
+
+
+def make(entries: Mapping[str, Entry], libraries: Mapping[str, str], environ: Mapping[str, str]) -> str:
+    """A new folder with `entries` and `libraries` in it. Raises OSError, with every place's fault."""
+    faults = []
+    for place, can_copy in _places(libraries, environ):
+        root = f"{place}{ROOT_MARK}{os.geteuid()}"
+        folder = os.path.join(root, os.urandom(8).hex())
+        try:
+            _sweep(root)
+            # A copy is still there for another user, in a container, and after an upgrade.
+            code = {name: _content(path) if can_copy else Link(path) for name, path in libraries.items()}
+            fill(folder, {**entries, **code})
+        except OSError as error:
+            faults.append(f"{place}: {error.strerror or error}")
+            remove(folder)
+        else:
+            return folder
+    raise OSError("; ".join(faults))
+
+
+def fill(folder: str, entries: Mapping[str, Entry]) -> None:
+    """Make the folder, and those of the entries that it lacks."""
+    _make_own(os.path.dirname(folder), 0o711)
+    _make_own(folder, 0o755)
+    for name, entry in entries.items():
+        if not os.path.lexists(path := os.path.join(folder, name)):
+            put(path, entry, 0o666 if name == MEMBERS else 0o644)
+
+
+def remove(folder: str) -> None:
+    for parent, _, names in os.walk(folder, topdown=False):
+        with contextlib.suppress(OSError):
+            for name in names:
+                os.unlink(os.path.join(parent, name))
+            os.rmdir(parent)
+
+
+def is_held(folder: str, *, slots: bool = True) -> bool:
+    """Whether some process holds the page or, with `slots`, has a slot in it."""
+    try:
+        with open(os.path.join(folder, MEMBERS), "rb") as file:
+            return not try_lock(file.fileno()) or (slots and has_range_locks(file.fileno()))
+    except OSError:
+        return False
+
+
+def carried(pid: int) -> list[str]:
+    """The pages that a process was started under."""
+    return proc.variable(pid, _env.JOB).split(":")
+
+
+def remove_unused(folders: list[str], *, leaving: bool = False) -> None:
+    """A process holds no page while it execs, or if it is linked statically, but its variables still name it.
+
+    A process that is `leaving` still has its own slots.
+    """
+    if free := {folder for folder in folders if not is_held(folder, slots=not leaving)}:
+        others = proc.pids() - {os.getpid()}
+        for folder in free.difference(name for pid in others for name in carried(pid)):
+            remove(folder)
+
+
+def _places(libraries: Mapping[str, str], environ: Mapping[str, str]) -> Iterator[tuple[str, bool]]:
+    """Each place, and whether code can be run from it. Last come those where not everyone could load it."""
+    later = []
+    for place in (*_PLACES, environ.get("TMPDIR", ""), environ.get("HOME", "")):
+        if os.path.isabs(place) and os.path.isdir(place) and not any(sign in place for sign in _SEPARATORS):
+            can_copy = not os.statvfs(place).f_flag & os.ST_NOEXEC
+            if can_copy or all(map(_is_public, libraries.values())):
+                yield place, can_copy
+            else:
+                later.append((place, False))
+    yield from later
+
+
+def _is_public(path: str) -> bool:
+    mode, parent = os.stat(path).st_mode, os.path.dirname(path)
+    is_open = bool(mode & (stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH))
+    return is_open and (parent == path or _is_public(parent))
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _make_own(path: str, mode: int) -> None:
+    """Code is loaded through this folder, so nobody else may be able to write to it."""
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    found = os.lstat(path)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise PermissionError(f"{path} is not a folder that only this user can write to")
+    os.chmod(path, mode)  # whatever the umask: a child that changes its user must still find the guard
+
+
+def _sweep(root: str) -> None:
+    """Remove what killed jobs left, once in a process. A young page may not have its first holder yet."""
+    if root not in _swept:
+        _swept.add(root)
+        _make_own(root, 0o711)
+        with contextlib.suppress(OSError), os.scandir(root) as found:
+            before = time.time() - _YOUNG_SECONDS
+            remove_unused([entry.path for entry in found if entry.stat().st_mtime < before])

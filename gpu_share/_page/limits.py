@@ -1,0 +1,129 @@
+"""The text of a page's limits, which core/config.c reads too. Pure. Tabs stand between the fields:
+
+    gpu-share   VERSION   strict or lenient             every version begins so
+    SETTING     RANK      PROGRAM    VALUE    SOURCE    a rule for each process; no PROGRAM means all
+    job         LIMIT     SOURCE                        the page is a job's; its members share LIMIT, if any
+    within      FOLDER                                  an enclosing job, innermost first
+    cards       UUIDS     NAMES                         the job's cards, and what it was told to call them
+    origin      RULES     LIMIT                         a checksum of the first rules, and the first job limit
+
+A limit is `*:2147483648,1:x0.25`: by card, bytes or a ratio. The VALUE `!` is a mistake, which SOURCE describes.
+Lines of other kinds are passed over, so whatever must hold needs a new VERSION.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpu_share._sizes import Amount, Limit
+
+VERSION = 1
+MISTAKE = "!"
+#: The settings that bound one process. The lowest holds.
+BOUNDS = ("memory_limit", "memory_fraction", "job_limit", "temporary_limit")
+SETTINGS = (*BOUNDS, "overhead", "unified_memory", "pool_retain")
+
+_AS_SPACES = dict.fromkeys(map(ord, "\t\n\0"), " ")
+
+
+class Bound(NamedTuple):
+    """A limit, and the words that say where it came from."""
+
+    limit: Limit
+    source: str
+
+
+class Rule(NamedTuple):
+    """A setting's value. Of those for a program or its ancestors, the lowest rank and then the nearest wins."""
+
+    setting: str
+    rank: int
+    program: str
+    value: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    """All that a page says."""
+
+    rules: tuple[Rule, ...] = ()
+    strict: bool = False
+    is_job: bool = False
+    job_limit: Bound | None = None
+    within: tuple[str, ...] = ()
+    cards: tuple[str, ...] = ()
+    names: str = ""
+    #: These stay when the limits change, so a process can tell the settings that it inherited from new ones.
+    first_rules: str = ""
+    first_job_limit: str = ""
+
+    def rule(self, setting: str, programs: Sequence[str]) -> Rule | None:
+        """The rule in force for a program, given its override key and then its ancestors'."""
+        order = [*programs, ""]
+        fitting = (rule for rule in self.rules if rule.setting == setting and rule.program in order)
+        return min(fitting, key=lambda rule: (rule.rank, order.index(rule.program)), default=None)
+
+    def bounds(self, programs: Sequence[str]) -> list[Bound]:
+        """The limits on one process, this page's job limit among them."""
+        rules = (self.rule(setting, programs) for setting in BOUNDS)
+        own = [Bound(read_limit(r.value), r.source) for r in rules if r and r.value not in ("", MISTAKE)]
+        return [*own, self.job_limit] if self.job_limit else own
+
+
+def spell_amount(amount: Amount) -> str:
+    return str(amount.bytes) if amount.bytes is not None else f"x{amount.ratio!r}"
+
+
+def spell_limit(limit: Limit | None) -> str:
+    return ",".join(f"{key or '*'}:{spell_amount(amount)}" for key, amount in limit.entries) if limit else ""
+
+
+def read_limit(text: str) -> Limit:
+    def amount(word: str) -> Amount:
+        return Amount(ratio=float(word[1:])) if word.startswith("x") else Amount(bytes=int(word))
+
+    pairs = (entry.split(":") for entry in text.split(","))
+    return Limit(tuple((None if key == "*" else key, amount(word)) for key, word in pairs))
+
+
+def encode(limits: Limits) -> bytes:
+    """The limits as they are stored."""
+    limit, source = limits.job_limit or (None, "")
+    lines: list[Sequence[object]] = [
+        ("gpu-share", VERSION, "strict" if limits.strict else "lenient"),
+        *limits.rules,
+        *([("job", spell_limit(limit), source)] if limits.is_job else []),
+        *(("within", folder) for folder in limits.within),
+        *([("cards", ",".join(limits.cards), limits.names)] if limits.cards else []),
+        ("origin", limits.first_rules, limits.first_job_limit),
+    ]
+    text = "".join("\t".join(str(field).translate(_AS_SPACES) for field in line) + "\n" for line in lines)
+    return text.encode(errors="surrogateescape")
+
+
+def decode(data: bytes) -> Limits:
+    """Raises ValueError for a text that is damaged or of another version."""
+    heading, *lines = (line.split("\t") for line in data.decode(errors="surrogateescape").split("\n"))
+    if heading[:2] != ["gpu-share", str(VERSION)]:
+        raise ValueError("it comes from another version of gpu-share")
+    last = {kind: fields for kind, *fields in lines}
+    limit, source = last.get("job", ("", ""))
+    cards, names = last.get("cards", ("", ""))
+    first_rules, first_job_limit = last.get("origin", ("", ""))
+    rules = (line for line in lines if line[0] in SETTINGS)
+    found = Limits(
+        rules=tuple(Rule(name, int(rank), program, value, why) for name, rank, program, value, why in rules),
+        strict=heading[2:3] == ["strict"],
+        is_job="job" in last,
+        job_limit=Bound(read_limit(limit), source) if limit else None,
+        within=tuple(folder for kind, *rest in lines if kind == "within" for folder in rest[:1]),
+        cards=tuple(filter(None, cards.split(","))),
+        names=names,
+        first_rules=first_rules,
+        first_job_limit=first_job_limit,
+    )
+    for rule in found.rules:
+        if rule.setting in BOUNDS and rule.value not in ("", MISTAKE):
+            read_limit(rule.value)
+    return found

@@ -1,0 +1,127 @@
+"""One open control page."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+
+from gpu_share._os import files
+from gpu_share._os.descriptors import out_of_the_way, share_lock
+from gpu_share._page import folder as folders
+from gpu_share._page import limits as text
+from gpu_share._page import members
+from gpu_share._page.folder import GUARD, LIMITS, MEMBERS, PRELOAD, ROOT_MARK
+from gpu_share._page.limits import Limits
+
+
+class Page:
+    """Holding it open keeps it from being tidied away. Raises OSError or ValueError if it cannot be read."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._descriptor = self._open_members()
+        self._identity = os.fstat(self._descriptor)
+        self._kept: dict[str, files.Entry] = {}
+        try:
+            self._generation, self._limits = self.generation, self._read()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def generation(self) -> int:
+        """Changes whenever the limits do."""
+        with contextlib.suppress(OSError):  # a program that makes itself a daemon closes our descriptor
+            return members.counter(self._descriptor, members.GENERATION)
+        return -1
+
+    @property
+    def limits(self) -> Limits:
+        """The limits as they are now, or as they last were if the page has gone."""
+        if (generation := self.generation) != self._generation:
+            with contextlib.suppress(OSError, ValueError):
+                self._generation, self._limits = generation, self._read()
+        return self._limits
+
+    @property
+    def has_guard(self) -> bool:
+        return GUARD in self._kept or os.path.exists(self._path(GUARD))
+
+    @property
+    def refusals(self) -> int:
+        """Above zero once a limit has refused one of the job's processes."""
+        return members.counter(self._descriptor, members.REFUSALS)
+
+    def members(self) -> list[members.Member]:
+        return members.read(self._descriptor)
+
+    def change(self, limits: Limits) -> None:
+        """Give the running job new limits, which each member's next allocation meets."""
+        files.put(self._path(LIMITS), text.encode(limits), 0o644)
+        self._advance(members.GENERATION)
+
+    def note_refusal(self) -> None:
+        """For an allocator's own refusals, which the guard never sees."""
+        with contextlib.suppress(OSError):
+            self._advance(members.REFUSALS)
+
+    def loader_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """What puts this page's guard, and no other page's, before a program that starts with `environ`."""
+        firsts = {"LD_LIBRARY_PATH": self.folder, "LD_PRELOAD": self._path(PRELOAD)} if self.has_guard else {}
+        lists = {name: environ.get(name, "") for name in firsts}
+        if "LD_PRELOAD" in lists:
+            lists["LD_PRELOAD"] = ":".join(lists["LD_PRELOAD"].split())
+        return {
+            name: ":".join(
+                [first, *(e for e in lists[name].split(":") if lists[name] and ROOT_MARK not in e)]
+            )
+            for name, first in firsts.items()
+        }
+
+    def keep(self) -> None:
+        """Remember the folder's content, so that `restore` can bring it back."""
+        self._kept = files.snapshot(self.folder, but=(MEMBERS, LIMITS))
+
+    def restore(self) -> bool:
+        """Bring back what has been removed, and say whether there was any. Raises OSError."""
+        limits = self.limits
+        if all(os.path.lexists(self._path(name)) for name in (MEMBERS, LIMITS, *self._kept)):
+            return False
+        # A removed file cannot get a name again, and the members must go on sharing this very one.
+        same = files.Link(f"/proc/{os.getpid()}/fd/{self._descriptor}")
+        file = same if self._is_open() else members.empty()
+        folders.fill(self.folder, {LIMITS: text.encode(limits), MEMBERS: file, **self._kept})
+        return True
+
+    def touch(self) -> None:
+        """Cleaners of temporary folders go by age."""
+        for name in (".", MEMBERS, LIMITS, *self._kept):
+            with contextlib.suppress(OSError):
+                os.utime(self._path(name), follow_symlinks=False)
+
+    def close(self) -> None:
+        """Let go, but leave the folder. Idempotent."""
+        if self._is_open():
+            os.close(self._descriptor)
+        self._descriptor = -1
+
+    def _is_open(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._descriptor), self._identity)
+        except OSError:
+            return False
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def _open_members(self) -> int:
+        descriptor = out_of_the_way(os.open(self._path(MEMBERS), os.O_RDONLY | os.O_NONBLOCK))
+        share_lock(descriptor)
+        return descriptor
+
+    def _read(self) -> Limits:
+        with open(self._path(LIMITS), "rb") as file:
+            return text.decode(file.read())
+
+    def _advance(self, counter: int) -> None:
+        with open(self._path(MEMBERS), "r+b") as file:
+            members.advance(file.fileno(), counter)

@@ -1,0 +1,66 @@
+"""Beside and inside the released version, from a wheel built from its commit."""
+
+import fcntl
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from job.desk import GIB_2
+from ledger.site import tenant
+
+RELEASED = "5b9a4e6"
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def released():
+    """The Python of an environment that has the released wheel, and this one's dependencies. Built once."""
+    folder = Path(sys.prefix, f"gpu-share-{RELEASED}")
+    with open(f"{folder}.lock", "w") as lock, tempfile.TemporaryDirectory() as source:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "built").exists():
+            archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True, check=False)
+            assert archive.returncode == 0, f"the checkout lacks {RELEASED}: git fetch --unshallow"
+            subprocess.run(["tar", "x"], input=archive.stdout, cwd=source, check=True)
+            build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+            subprocess.run([sys.executable, "-c", build], cwd=source, capture_output=True, check=True)
+            venv.create(folder, symlinks=True, clear=True)
+            [packages], [wheel] = folder.glob("lib/*/site-packages"), Path(source, "dist").iterdir()
+            zipfile.ZipFile(wheel).extractall(packages)
+            (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+            (folder / "built").touch()
+    return str(folder / "bin" / "python")
+
+
+def run(desk, python, *arguments):
+    return desk.gpu.start([python, "-m", "gpu_share", "run", *arguments], env=desk.variables)
+
+
+@pytest.mark.parametrize("first_is_released", [True, False])
+def test_the_two_versions_share_a_card_without_overbooking_it(desk, released, first_is_released):
+    one, other = (released, sys.executable)[:: 1 if first_is_released else -1]
+    desk.variables["GPU_SHARE_MEMORY_LIMIT"] = "4GiB"
+    holder = run(desk, one, "--memory", "5GiB", *tenant(1000))
+    holder.stdout.readline()
+    waiter = run(desk, other, "--memory", "4GiB", "sh", "-c", "echo $_GPU_SHARE_GUARD; fill")
+    assert "waiting for 4,096 MiB: the most room on a GPU is 3,072 MiB" in waiter.stderr.readline()
+    holder.communicate()
+    assert waiter.communicate()[0].startswith("v1;") != first_is_released
+    assert desk.gpu.peak() == 4076
+
+
+@pytest.mark.parametrize("launcher_is_released", [True, False])
+def test_a_python_of_one_version_keeps_to_the_job_of_the_other(desk, released, launcher_is_released):
+    launcher, inner = (released, sys.executable)[:: 1 if launcher_is_released else -1]
+    code = "import gpu_share; from rig import cuda; gpu_share.apply(); cuda.start(); print(cuda.fill(), gpu_share.report().guard)"
+    beside = f"sleep 100 | fill libcuda.so.1 hold | {{ read _; {inner} -c '{code}' 2>&1 | tail -1; }}"
+    job = run(desk, launcher, "--memory", "2GiB", "sh", "-c", f"{inner} -c '{code}'; {beside}")
+    assert job.stdout.readline().split() == [GIB_2, "True"]
+    assert "out of memory" in job.stdout.readline()
+    assert desk.gpu.peak() <= 2048
