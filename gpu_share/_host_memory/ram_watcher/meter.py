@@ -13,6 +13,7 @@ from gpu_share._os import proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _FAULTS_OF_A_FORK = 10  # a child with memory of its own takes more than these to return from fork
+_NO_FOOTPRINT = (b"0", b"0")  # of a process whose main thread has ended, whatever the others hold
 _COUNTING_SHARE = 0.0015  # of one core, for each of the two budgets of `_Doubt`
 
 
@@ -27,7 +28,8 @@ class _Account:
         self._uncounted = True
 
     def update(self, process: proc.Process) -> None:
-        if (process.footprint, process.faults) != (self.process.footprint, self.process.faults):
+        changed = (process.footprint, process.faults) != (self.process.footprint, self.process.faults)
+        if changed or process.footprint == _NO_FOOTPRINT:
             self.held = memory.held(process.pid)
         self.process = process
 
@@ -147,7 +149,7 @@ class Meter:
 
 def _borrows_memory(process: proc.Process, parent: proc.Process | None) -> bool:
     """Between vfork and exec a child runs in its parent's memory, and the kernel shows all of it for both."""
-    if not process.forked or parent is None:
+    if not process.forked or parent is None or process.footprint == _NO_FOOTPRINT:
         return False
     # The two readings differ if the parent's other threads allocate in between.
     return process.footprint == parent.footprint or process.faults < _FAULTS_OF_A_FORK
