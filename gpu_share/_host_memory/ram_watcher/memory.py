@@ -18,25 +18,41 @@ def _status(pid: int) -> tuple[str, bytes]:
     return f"/proc/{pid}", status
 
 
-def held(pid: int) -> int:
-    """Bytes that a process holds, shared or not. Pages of files are left out: the kernel can drop those."""
+def held(pid: int) -> tuple[int, int]:
+    """Bytes that a process holds: private ones, also those that a fork still shares, and resident shared ones.
+
+    Pages of files on disk are left out: the kernel can drop those.
+    """
     status = _status(pid)[1]
-    resident = _total(status, b"RssAnon", b"RssShmem") if b"RssAnon" in status else _total(status, b"VmRSS")
-    return resident + _total(status, b"VmSwap")
+    resident = _total(status, b"RssAnon" if b"RssAnon" in status else b"VmRSS")
+    return resident + _total(status, b"VmSwap"), _total(status, b"RssShmem")
 
 
 def share(pid: int) -> int | None:
-    """Like `held`, with each page divided among its holders. The kernel walks every page for this."""
-    rollup = read(f"{folder(pid)}/smaps_rollup")
+    """The private bytes, with each page divided among its holders. The kernel walks every page for this."""
+    where, status = _status(pid)
+    rollup = read(f"{where}/smaps_rollup")
     if not rollup:
         return None
-    resident = _total(rollup, b"Pss_Anon", b"Pss_Shmem") if b"Pss_Anon" in rollup else _total(rollup, b"Pss")
-    return resident + _total(rollup, b"SwapPss")
+    if b"Pss_Anon" in rollup:
+        return _total(rollup, b"Pss_Anon", b"SwapPss")
+    return max(0, _total(rollup, b"Pss") - _total(status, b"RssShmem")) + _total(rollup, b"SwapPss")
+
+
+def tells_shared_from_private() -> bool:
+    """Before Linux 4.5 and in some sandboxes, `held` gives all that is resident as private."""
+    return b"RssShmem" in read("/proc/self/status")
 
 
 def machine_held() -> int:
-    """Like `held`, for the whole machine and with each page counted once."""
-    return _total(read("/proc/meminfo"), b"AnonPages", b"Shmem")
+    """The private bytes of the whole machine, with each page counted once."""
+    return _total(read("/proc/meminfo"), b"AnonPages")
+
+
+def machine_shared() -> int:
+    """At least the shared bytes of the whole machine. Any that are swapped show only as used swap."""
+    figures = read("/proc/meminfo")
+    return _total(figures, b"Shmem", b"SwapTotal") - _total(figures, b"SwapFree")
 
 
 def _total(text: bytes, *names: bytes) -> int:

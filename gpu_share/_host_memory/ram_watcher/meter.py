@@ -2,6 +2,7 @@
 
 What each process holds is free to read, and the sum is an upper bound. Only when that passes the limit is
 an exact count needed, which costs milliseconds per GiB. Between exact counts, growth is added to the last.
+That is private memory. Shared memory belongs to no one process, and `SharedMeter` measures it.
 """
 
 import os
@@ -9,6 +10,7 @@ import time
 from collections.abc import Mapping
 
 from gpu_share._host_memory.ram_watcher import memory
+from gpu_share._host_memory.ram_watcher.shared_meter import SharedMeter
 from gpu_share._os import proc
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -22,7 +24,7 @@ class _Account:
 
     def __init__(self, process: proc.Process) -> None:
         self.process = process
-        self.held = memory.held(process.pid)
+        self.held, self.shared = memory.held(process.pid)
         # A forked process starts with its parent's pages, and owns about what it has faulted in since.
         self.settle(min(self.held, process.faults * _PAGE) if process.forked else self.held)
         self._uncounted = True
@@ -30,7 +32,7 @@ class _Account:
     def update(self, process: proc.Process) -> None:
         changed = (process.footprint, process.faults) != (self.process.footprint, self.process.faults)
         if changed or process.footprint == _NO_FOOTPRINT:
-            self.held = memory.held(process.pid)
+            self.held, self.shared = memory.held(process.pid)
         self.process = process
 
     def settle(self, share: int) -> None:
@@ -81,38 +83,69 @@ class _Doubt:
 class Meter:
     """Measures one job against one limit."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, shared: SharedMeter) -> None:
         self.headroom = 0
-        self.counting_time = 0.0
+        self._counting_time = 0.0
         self._limit = limit
+        self._shared = shared
         self._accounts: dict[int, _Account] = {}
         self._counted = self._highest = 0
         self._doubt = _Doubt()
 
+    @property
+    def counting_time(self) -> float:
+        """CPU seconds spent on exact counts, which have budgets of their own."""
+        return self._counting_time + self._shared.counting_time
+
     def excess_use(self, members: Mapping[int, proc.Process]) -> int | None:
         """The job's use if that is over the limit, else None. Never an estimate."""
         faulted = self._update(members)
+        shared = self._shared
+        resident = {pid: account.shared for pid, account in self._accounts.items()}
+        shared.look(resident, self._limit - sum(account.likely for account in self._accounts.values()))
+        private = self._private_excess(self._limit - shared.own, faulted)
+        self.headroom = max(0, self.headroom - shared.growth)
+        if private is None or private > self._limit:
+            return private
+        if not shared.confirm(resident, self._limit - private):
+            return None
+        # Private pages freed meanwhile may have become the shared ones.
+        use = private - self._released() + shared.own
+        return use if use > self._limit else None
+
+    def uncounted_excess(self) -> int | None:
+        """The shared memory that cannot be counted, if the job would be over the limit with it."""
+        shared = self._shared
+        if not shared.doubtful:
+            return None
+        private = sum(account.likely for account in self._accounts.values())
+        return shared.doubtful if private + shared.own + shared.doubtful > self._limit else None
+
+    def _private_excess(self, limit: int, faulted: int) -> int | None:
+        """The private memory, if that is over what the shared memory leaves of the limit."""
         accounts = self._accounts.values()
         bound = sum(account.held for account in accounts)
         possible = min(bound, self._counted + sum(account.possible_growth for account in accounts))
-        self.headroom = max(0, self._limit - possible)
-        if bound > self._limit:
+        self.headroom = max(0, limit - possible)
+        if bound > limit:
             self._doubt.observe(faulted)
-        if possible <= self._limit:
+        if possible <= limit:
             return None
-        if len(accounts) == 1:
+        if len(accounts) <= 1:
             return bound
-        if sum(account.likely for account in accounts) > self._limit:
-            self._count(None)
-        elif budget := self._doubt.budget(self._limit - self._counted):
-            self._count(budget)
-        if self._counted > self._limit >= self._counted - self._released():
-            self._count(None)
-        return self._counted if self._counted > self._limit else None
+        if sum(account.likely for account in accounts) > limit:
+            self._count(None, limit)
+        elif budget := self._doubt.budget(limit - self._counted):
+            self._count(budget, limit)
+        elif self._counted > limit:  # an old count, which shared memory has since put over
+            self._count(None, limit)
+        if self._counted > limit >= self._counted - self._released():
+            self._count(None, limit)
+        return self._counted if self._counted > limit else None
 
     def _released(self) -> int:
         """Processes are counted in turn, so pages that one has let go since may have been counted twice."""
-        return sum(max(0, account.held - memory.held(pid)) for pid, account in self._accounts.items())
+        return sum(max(0, account.held - memory.held(pid)[0]) for pid, account in self._accounts.items())
 
     def _update(self, members: Mapping[int, proc.Process]) -> int:
         """Returns the bytes faulted in since the last look."""
@@ -128,11 +161,11 @@ class Meter:
         self._accounts = accounts
         return faults * _PAGE
 
-    def _count(self, budget: str | None) -> None:
+    def _count(self, budget: str | None, limit: int) -> None:
         began = time.process_time()
         total = 0
         for pid, account in self._accounts.items():
-            account.held = memory.held(pid)
+            account.held, account.shared = memory.held(pid)
             share = memory.share(pid)
             share = account.held if share is None else share  # a setuid program denies the exact figure
             account.settle(share)
@@ -140,9 +173,9 @@ class Meter:
         # Pages shared with processes outside the job lower the total, but never below one member's own.
         self._counted = max(total, *(account.held for account in self._accounts.values()))
         cost = time.process_time() - began
-        self.counting_time += cost
+        self._counting_time += cost
         # Copies that brought the job a good deal nearer its limit than ever are counted free: that happens seldom.
-        nearer = self._counted - self._highest > (self._limit - self._highest) / 8
+        nearer = self._counted - self._highest > (limit - self._highest) / 8
         self._highest = max(self._highest, self._counted)
         self._doubt.resolve(None if nearer and budget == "copies" else budget, cost)
 
