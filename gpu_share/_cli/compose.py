@@ -43,7 +43,7 @@ def command(
     common = _settings.load(
         program="", env_file=env_file or _settings_beside(list(given) or files.find(Path()))
     )
-    values = files.variables(common.env_file, os.environ)
+    values = files.variables([common.env_file] if common.env_file else [], os.environ)
     chosen = list(given) or _usual_files(values, output)
     inputs, missing = files.with_included(chosen, values)
     environ = {**os.environ, **_settings.for_children(common)}  # the file is read once, for it may be a pipe

@@ -1,15 +1,11 @@
 """Which files make up a Compose project, and whether Compose will read ours."""
 
-import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from dotenv.parser import parse_stream
-
 from gpu_share._compose.document import at, documents, items, scalar
-from gpu_share._sizes import MIB
-from gpu_share._text import read_text
+from gpu_share._settings import env_file
 
 _USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 # Compose reads the first of these that exists.
@@ -61,11 +57,12 @@ def why_unread(output: Path, project: Sequence[Path], values: Mapping[str, str])
     )
 
 
-def variables(env_file: Path | None, environ: Mapping[str, str]) -> dict[str, str]:
-    """What Compose puts in place of `${NAME}`. Used to count replicas and GPUs, and never written."""
-    text = read_text(env_file, limit=MIB, what="the settings file") if env_file else ""
-    bindings = parse_stream(io.StringIO(text))
-    return {each.key: each.value for each in bindings if each.key and each.value} | dict(environ)
+def variables(env_files: Sequence[Path], environ: Mapping[str, str]) -> dict[str, str]:
+    """What Compose puts in place of `${NAME}`; the first file outranks the next. Never written."""
+    values = dict(environ)
+    for file in env_files:
+        values = env_file.variables(str(file), values) | values
+    return values
 
 
 def with_included(files: Sequence[Path], values: Mapping[str, str]) -> tuple[list[Path], list[str]]:

@@ -102,8 +102,10 @@ def _with_ancestors(
 
 
 def _amended(service: Service, body: dict[str, Any], values: Mapping[str, str]) -> Service:
-    if replicas := scalar(at(body, "deploy", "replicas") or body.get("scale"), values):
-        service = replace(service, replicas=replicas)
+    if isinstance(written := at(body, "deploy", "replicas") or body.get("scale"), str):
+        replicas = scalar(written, values)
+        # What is no number ends up in a message, which must not show a variable's value.
+        service = replace(service, replicas=replicas if replicas.isdecimal() else written)
     if chosen := gpu_requests.read(body, values):
         if service.reserves_gpus:  # Compose appends one file's requests to another's
             chosen.insert(0, service.gpus)
@@ -117,11 +119,8 @@ def _amended(service: Service, body: dict[str, Any], values: Mapping[str, str]) 
 def _with_settings(
     service: Service, from_files: list[tuple[str, str]], body: dict[str, Any], values: Mapping[str, str]
 ) -> Service:
-    # Compose puts nothing in place of a variable that is not set.
     from_environment = tuple(
-        (key, "" if text.startswith("$") else text)
-        for key, text in environment(body, values).items()
-        if key.upper().startswith(PREFIX)
+        (key, text or "") for key, text in environment(body, values).items() if key.upper().startswith(PREFIX)
     )
     return replace(
         service,

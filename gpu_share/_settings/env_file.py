@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from dotenv.parser import Binding, parse_stream
-from dotenv.variables import parse_variables
 
 from gpu_share._errors import SettingsError
+from gpu_share._log import log
 from gpu_share._process import PREFIX
-from gpu_share._sizes import LONGEST_TEXT, MIB
+from gpu_share._settings.env_scope import Scope
+from gpu_share._settings.interpolation import InterpolationError
+from gpu_share._sizes import LONGEST_TEXT, MIB, parse_limit
 from gpu_share._text import read_text
 
 LARGEST_FILE = MIB
@@ -39,7 +41,7 @@ def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[st
     text = text.translate(_INVISIBLE)
     if not (_OURS.search(text) or _OURS_IN_A_VALUE.search(text)):
         return
-    variables: dict[str, str | None] = dict(environ)
+    scope = Scope(environ)
     for binding in parse_stream(io.StringIO(text)):
         if binding.key and binding.value is not None and binding.key.upper().startswith(PREFIX):
             where = f"{name}, line {_line(binding, binding.original.string.index(binding.key))}"
@@ -53,25 +55,44 @@ def parse(text: str, name: str, environ: Mapping[str, str]) -> Iterator[tuple[st
                     f"{where}: another setting follows {binding.key} on its line; give each its own line, "
                     "or put the value in quotes"
                 )
-            value = _expand(binding, where, variables)
+            value = _expand(binding, where, scope)
             yield binding.key.upper(), value, where if value == binding.value else where + EXPANDED
         else:
             _refuse_if_ours(binding, name)
-        if binding.key and binding.key not in environ:
-            variables[binding.key] = binding.value
+        scope.define(binding)
 
 
-def _expand(binding: Binding, where: str, variables: Mapping[str, str | None]) -> str:
-    value = binding.value or ""
-    if "${" not in value or len(value) > LONGEST_TEXT:
-        return value
-    expanded = "".join(atom.resolve(variables) for atom in parse_variables(value))
-    if not expanded.strip() and ":-" not in value:
+def variables(path: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """Every key that the file sets, whoever it is for, with its value filled in. Not to be shown."""
+    text = read_text(path, limit=LARGEST_FILE, what="the settings file").translate(_INVISIBLE)
+    scope = Scope(environ)
+    for binding in parse_stream(io.StringIO(text)):
+        scope.define(binding)
+    return scope.defined
+
+
+def _expand(binding: Binding, where: str, scope: Scope) -> str:
+    """An empty value is unset, so one that comes to nothing by accident would lose its cap."""
+    line = f"{where}: {binding.key}={(binding.value or '')[:80]}"
+    try:
+        value = scope.value(binding)
+    except InterpolationError as error:
+        raise SettingsError(f"{line}: {error}") from None
+    if value.missing and not value.text.strip():
+        name = value.missing[0][:80]
         raise SettingsError(
-            f"{where}: {binding.key}={value} names a variable that is not set; set it, or write a default "
-            "as in ${NAME:-2GiB}"
+            f"{line}: {name} is empty or not set; set it, or write a default as in ${{{name}:-2GiB}}"
         )
-    return expanded
+    if value.emptied and not value.text.strip():
+        log.warning("%s sets nothing, as %s is empty; write :- to get the default", line, value.emptied[0])
+    if "=" in value.text and value.text != binding.value and "_LIMIT" in str(binding.key).upper():
+        try:
+            parse_limit(value.text)
+        except ValueError:  # its message quotes what stands before the `=`, which may be a secret
+            raise SettingsError(
+                f"{line}: that comes to no limit; make it 2GiB, say, or 0=2GiB,1=25%"
+            ) from None
+    return value.text
 
 
 def _refuse_if_ours(binding: Binding, name: str) -> None:

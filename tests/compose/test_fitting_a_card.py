@@ -97,3 +97,24 @@ def test_a_bad_setting_of_a_services_own_is_refused_with_its_place(project):
     message = project.refusal("--card", "8GiB")
     assert "`env_file` of a: GPU_SHARE_MEMORY_LIMT" in message
     assert "did you mean GPU_SHARE_MEMORY_LIMIT?" in message
+
+
+@pytest.mark.parametrize(
+    ("scale", "env", "status"),
+    [
+        ("${WORKERS-2}", "", 2),
+        ("${WORKERS:-${SPARE:-2}}", "WORKERS=", 2),
+        ("${WORKERS:-${SPARE:-2}}", "SPARE=1", 0),
+        ("${BUSY:+1}1", "", 0),
+        ("${BUSY:+1}1", "BUSY=yes", 2),
+        ("$WORKERS", "WORKERS=${SPARE:-2}", 2),
+    ],
+)
+def test_variables_in_the_compose_file_are_filled_in_as_in_the_env_file(project, scale, env, status):
+    project.write(f"services: {{a: {{scale: '{scale}'}}}}", CAP + env)
+    assert ("add up" in project.run("--card", "8GiB", status=status).stderr) == bool(status)
+
+
+def test_a_variable_that_is_no_number_of_replicas_is_not_shown(project):
+    project.write("services: {a: {scale: $TOKEN}}", CAP + "TOKEN=hunter2")
+    assert "has '$TOKEN' replicas" in project.refusal("--card", "8GiB")
