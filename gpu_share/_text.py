@@ -1,38 +1,49 @@
 """Text files as people really save them."""
 
-import codecs
 import os
+from typing import TYPE_CHECKING
 
 from gpu_share._errors import SettingsError
 from gpu_share._sizes import spell
 
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# UTF-16 and UTF-32 count only with their byte order mark: any short file also reads as Chinese in UTF-16.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "latin_1"]
 
 
-def encoding_of(data: bytes) -> str:
-    """The codec that reads `data`: by its byte order mark, else UTF-16 by its zeros, UTF-8, or Latin-1."""
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    if data[:2].count(0) == 1:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        return "latin-1"
-    return "utf-8"
+def _read(data: bytes) -> "CharsetMatch":
+    from charset_normalizer import from_bytes  # a process that reads no file does not pay for it
+
+    # Our files are no prose, so the least sample is judged, and what decodes decides. Latin-1 always does.
+    return from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=float("inf"),
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    )[0]
 
 
-def decode(data: bytes) -> str:
-    """Decode a file's bytes, with every kind of line ending as a newline."""
-    return data.decode(encoding_of(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes, *, keep_line_ends: bool = False) -> str:
+    """A file's text, without its byte order mark. Every kind of line end becomes a newline, unless kept."""
+    text = str(_read(data))
+    return text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encode_like(original: bytes, text: str) -> bytes:
+    """`text` in the encoding of `original`, and with its byte order mark."""
+    found = _read(original)
+    if not found.bom:
+        return text.encode(found.encoding)
+    # Python's own `utf_16` would write this machine's byte order.
+    codecs = (
+        [found.encoding] if found.encoding == "utf_8" else [f"{found.encoding}_le", f"{found.encoding}_be"]
+    )
+    codec = next(codec for codec in codecs if original.startswith("\ufeff".encode(codec)))
+    return f"\ufeff{text}".encode(codec)
 
 
 def read_text(path: str | os.PathLike[str], *, limit: int, what: str) -> str:

@@ -100,7 +100,7 @@ def _check(command: str) -> None:
     if not command or command.startswith("#"):
         raise ValueError("no command follows --memory; write --memory 4GiB COMMAND")
     if "\0" in command:
-        raise ValueError("it holds a NUL byte, so this is no list of commands; write one command to a line")
+        raise ValueError("it holds a NUL byte; write one command to a line, and save the list as UTF-8")
     if command[0] in "-\u2013\u2014":
         raise ValueError(
             f"{command.split()[0][:40]!r} is not a command; a line may begin with one option, --memory SIZE"

@@ -77,16 +77,14 @@ def _values(path: Path) -> dict[str, str | None]:
 
 def edited(data: bytes, settings: Mapping[str, str]) -> bytes:
     """`data` with `settings` replaced in place or added. All else stays, down to encoding and line ends."""
-    codec = _text.encoding_of(data).removesuffix("-sig")
-    if codec in ("utf-16", "utf-32"):  # named byte order, so that the mark is kept as it is
-        codec += "-le" if data[0] == 0xFF else "-be"
-    try:
-        text = data.decode(codec)
-    except UnicodeDecodeError:
-        raise SettingsError(f"the --write-env file is damaged {codec} text; save it again as UTF-8") from None
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    text = _text.decode(data, keep_line_ends=True)
+    if "\0" in text:
+        raise SettingsError(
+            "the --write-env file holds NUL bytes, as UTF-16 does that is damaged or lacks its byte order mark; "
+            "save it again as UTF-8"
+        )
     pieces, missing = [], dict(settings)
-    for binding in parse_stream(io.StringIO(text.removeprefix(mark), newline="")):
+    for binding in parse_stream(io.StringIO(text, newline="")):
         piece, key = binding.original.string, (binding.key or "").upper()
         if key in settings:
             piece = re.sub(re.escape(key) + _VALUE, f"{key}={settings[key]}", piece, count=1, flags=re.I)
@@ -96,7 +94,9 @@ def edited(data: bytes, settings: Mapping[str, str]) -> bytes:
     newline = "\r\n" if "\r\n" in text else "\n"
     if missing and text and not text.endswith(("\n", "\r")):
         text += newline
-    return (mark + text + "".join(f"{key}={value}{newline}" for key, value in missing.items())).encode(codec)
+    return _text.encode_like(
+        data, text + "".join(f"{key}={value}{newline}" for key, value in missing.items())
+    )
 
 
 def environment(command: list[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from gpu_share._errors import SettingsError
 from gpu_share._profiling.output import check_writable, replacing
 from gpu_share._profiling.record import Record
 from gpu_share._sizes import MIB
-from gpu_share._text import read_text
+from gpu_share._text import decode, read_text
 
 FORMAT = "gpu-share-profile"
 VERSION = 1
@@ -34,8 +34,8 @@ def check(path: Path) -> None:
     """Refuse a place for a record where it could not be written, or would destroy anything but a record."""
     check_writable(path, "--record")
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        start = file.read(MIB).replace(b"\0", b"")
-        if start and not re.search(rf'"format"\s*:\s*"{FORMAT}"'.encode(), start):
+        start = decode(file.read(MIB))
+        if start and not re.search(rf'"format"\s*:\s*"{FORMAT}"', start):
             raise SettingsError(f"--record {path} exists and is not a profile record; name another file")
 
 

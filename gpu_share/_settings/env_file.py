@@ -27,8 +27,8 @@ _OURS = re.compile(
 _OURS_IN_A_VALUE = re.compile(r"GPU_SHARE_\w{1,200}(?==)")
 _KEY_IN_A_VALUE = re.compile(r"(?:[A-Z_][A-Z0-9_]{1,200}[A-Z_][0-9]{0,3}|\s[a-z_]{2,200})=")
 _GPU_NAME = re.compile(r"(?:GPU|MIG)-?[0-9a-f-]{0,40}=", re.IGNORECASE)
-# What editors and web pages leave in a line without showing it.
-_INVISIBLE = {0xFEFF: None, 0x200B: None, 0x00A0: " ", 0x202F: " "}
+# What editors, web pages and PowerShell's `>>` leave in a line without showing it.
+_INVISIBLE = {0: None, 0xFEFF: None, 0x200B: None, 0x00A0: " ", 0x202F: " "}
 
 
 def read(path: str, environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:

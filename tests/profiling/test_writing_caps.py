@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_share import _settings
+from gpu_share import SettingsError, _settings
 from gpu_share._profiling.caps import edited
 
 KEY = "GPU_SHARE_MEMORY_LIMIT__OCR"
@@ -29,10 +29,23 @@ KEY = "GPU_SHARE_MEMORY_LIMIT__OCR"
 )
 @pytest.mark.parametrize(
     ("mark", "codec"),
-    [(b"", "utf-8"), (b"", "latin-1"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")],
+    [
+        (b"", "utf-8"),
+        (b"", "latin-1"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+    ],
 )
 def test_the_file_keeps_its_encoding_line_ends_and_comments(before, after, mark, codec):
     assert edited(mark + before.encode(codec), {KEY: "2GiB"}) == mark + after.encode(codec)
+
+
+@pytest.mark.parametrize("data", ["A=1\n".encode("utf-16")[:-1], b"A=1\n" + "B=2\n".encode("utf-16-le")])
+def test_a_file_whose_encoding_could_not_be_kept_is_refused(data):
+    with pytest.raises(SettingsError, match="save it again as UTF-8"):
+        edited(data, {KEY: "2GiB"})
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
