@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -20,16 +21,26 @@ _VENDORS = {"nvidia": _devices.NVIDIA, "amd": _devices.AMD}
 @click.command("compose", short_help="Write a Compose override from the settings.")
 @click.argument("names", nargs=-1, metavar="[SERVICE]...")
 @click.option("-f", "--file", "given", type=_FILE, multiple=True, help="A Compose file. [default: the usual]")
+@click.option("--marked", is_flag=True, help="Take only the services that ask for a GPU in the Compose file.")
 @click.option("--env-file", type=_FILE, help="The settings. [default: .env beside the Compose file]")
 @click.option("--card", metavar="SIZE", help="Refuse caps that do not fit together on a GPU of this size.")
+@click.option(
+    "--profile",
+    "profiles",
+    metavar="NAME",
+    multiple=True,
+    help="A profile whose services count for --card. [default: COMPOSE_PROFILES]",
+)
 @click.option("--vendor", type=click.Choice(list(_VENDORS)), help="[default: this machine's, else nvidia]")
 @click.option("-o", "--output", type=_FILE, help="Write this file instead of printing.")
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 def command(
     names: tuple[str, ...],
     given: tuple[Path, ...],
+    marked: bool,
     env_file: Path | None,
     card: str | None,
+    profiles: tuple[str, ...],
     vendor: str | None,
     output: Path | None,
     force: bool,
@@ -40,23 +51,33 @@ def command(
         gpu-share compose --card 24GiB -o compose.override.yaml
         docker compose up
     """
-    common = _settings.load(
-        program="", env_file=env_file or _settings_beside(list(given) or files.find(Path()))
-    )
-    values = files.variables([common.env_file] if common.env_file else [], os.environ)
+    if marked and names:
+        raise SettingsError(f"--marked chooses the services itself; drop it, or drop {' '.join(names)[:80]}")
+    common, env_files = _common_settings(env_file, given)
+    values = files.variables(env_files, os.environ)
     chosen = list(given) or _usual_files(values, output)
     inputs, missing = files.with_included(chosen, values)
+    found = project.services(inputs, names, values)
     environ = {**os.environ, **_settings.for_children(common)}  # the file is read once, for it may be a pipe
     services = {
         service: _settings.load(program=service.name, environ=environ)
-        for service in project.services(inputs, names, values)
+        for service in (project.only_marked(found) if marked else found)
     }
     in_force = {service: container.in_force(service, settings) for service, settings in services.items()}
+    vendor = _VENDORS[vendor] if vendor else container.local_vendor()
+    active = profiles or [name.strip() for name in values.get("COMPOSE_PROFILES", "").split(",")]
     if card is not None:
-        fit.check(in_force, _card_size(card))
-    text = override.render(services, _VENDORS[vendor] if vendor else container.local_vendor())
+        fit.check(in_force, _card_size(card), vendor, active)
+    text = override.render(services, vendor)
     concerns = [
+        None if names or marked else project.unmarked_concern(found),
         *override.concerns(in_force, common),
+        card and fit.left_out(services, active),
+        *(
+            f"the settings come from {common.env_file}, and those in {file} are left out; choose with --env-file"
+            for file in env_files
+            if common.env_file and not file.samefile(common.env_file) and files.has_settings(file)
+        ),
         *(f"the services of {name!r} get no cap: it is included, but is no local file" for name in missing),
         output and files.why_unread(output, chosen, values),
     ]
@@ -65,7 +86,7 @@ def command(
     if output is None or str(output) == "-":
         click.echo(text.encode(), nl=False)
     else:
-        _refuse_input_as_output(output, [*inputs, *filter(None, [common.env_file])])
+        _refuse_input_as_output(output, [*inputs, *env_files])
         _write(output, text, force=force)
 
 
@@ -73,20 +94,18 @@ def _usual_files(values: dict[str, str], output: Path | None) -> list[Path]:
     """What `docker compose` reads when it is given no file, less what we have written or are to replace."""
     if listed := files.listed(values):
         return [file for file in listed if not (_is_output(file, output) and _is_ours(file))]
-    main = files.find(Path())
-    overrides = files.usual_override(Path()) if main else []
+    main = files.find()
+    overrides = files.usual_override(main[0].parent) if main else []
     return main + [file for file in overrides if not (_is_output(file, output) or _is_ours(file))]
 
 
-def _settings_beside(inputs: list[Path]) -> Path | None:
-    """Compose's own choice of `.env`, unless the operator has named a file."""
-    if (
-        inputs
-        and not os.environ.get(_settings.variable("env_file"))
-        and (inputs[0].parent / ".env").is_file()
-    ):
-        return inputs[0].parent / ".env"
-    return None
+def _common_settings(named: Path | None, given: Sequence[Path]) -> tuple[_settings.Settings, list[Path]]:
+    """The settings, and the files of Compose's variables: its own choice, unless the operator names one."""
+    is_named = named or os.environ.get(_settings.variable("env_file"))
+    usual = [] if is_named else files.usual_env_files(given, os.environ)
+    best = next(filter(files.has_settings, usual), usual[0] if usual else None)
+    common = _settings.load(program="", env_file=named or best)
+    return common, usual or ([common.env_file] if common.env_file else [])
 
 
 def _is_output(file: Path, output: Path | None) -> bool:

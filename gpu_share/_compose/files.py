@@ -7,7 +7,7 @@ from pathlib import Path
 from gpu_share._compose.document import at, documents, items, scalar
 from gpu_share._settings import env_file
 
-_USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 # Compose reads the first of these that exists.
 _OVERRIDES = (
     "compose.override.yml",
@@ -18,9 +18,13 @@ _OVERRIDES = (
 _DEEPEST_INCLUDE = 20
 
 
-def find(folder: Path) -> list[Path]:
-    """The file that Compose would pick in a folder, if there is one."""
-    return _first(folder, _USUAL_NAMES)
+def find() -> list[Path]:
+    """The file that Compose would pick, in the current folder or else the nearest above it, if there is one."""
+    try:
+        above = Path.cwd().parents
+    except OSError:  # the current folder has been removed
+        return []
+    return next(filter(None, (_first(folder, _USUAL_NAMES) for folder in (Path(), *above))), [])
 
 
 def usual_override(folder: Path) -> list[Path]:
@@ -29,7 +33,7 @@ def usual_override(folder: Path) -> list[Path]:
 
 
 def _first(folder: Path, names: Sequence[str]) -> list[Path]:
-    return [folder / name for name in names if (folder / name).is_file()][:1]
+    return [folder / name for name in names if os.path.isfile(folder / name)][:1]
 
 
 def listed(values: Mapping[str, str]) -> list[Path]:
@@ -46,7 +50,9 @@ def why_unread(output: Path, project: Sequence[Path], values: Mapping[str, str])
         if os.path.realpath(output) in map(os.path.realpath, files):
             return None
         return f"Compose will not read {output}, so no cap will hold, until you add it to COMPOSE_FILE"
-    if project and os.path.realpath(project[0]) not in map(os.path.realpath, find(output.parent)):
+    if project and os.path.realpath(project[0]) not in map(
+        os.path.realpath, _first(output.parent, _USUAL_NAMES)
+    ):
         return f"Compose will not add {output} to {project[0]} by itself, so no cap holds until you name both with -f"
     names = [name for name in _OVERRIDES if name == output.name or (output.parent / name).is_file()]
     if len(names) == 1:
@@ -55,6 +61,19 @@ def why_unread(output: Path, project: Sequence[Path], values: Mapping[str, str])
         f"Compose reads only one override by itself, {names[0]}, and not {' or '.join(names[1:])}; "
         "name all the files with -f or in COMPOSE_FILE"
     )
+
+
+def usual_env_files(given: Sequence[Path], environ: Mapping[str, str]) -> list[Path]:
+    """The `.env` files that Compose reads: the current folder's unless given files, then the project's."""
+    here = [] if given else _first(Path(), [".env"])
+    project = given or listed(variables(here, environ)) or find()
+    beside = _first(project[0].parent, [".env"]) if project else []
+    return here + [file for file in beside if not any(map(file.samefile, here))]
+
+
+def has_settings(file: Path) -> bool:
+    """Whether a `.env` file is for us too, and not for Compose alone."""
+    return any(env_file.read(str(file), os.environ))
 
 
 def variables(env_files: Sequence[Path], environ: Mapping[str, str]) -> dict[str, str]:

@@ -1,16 +1,21 @@
 """Whether the services' caps fit on a card together. Pure."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_share import _caps
+from gpu_share import _caps, _devices
 from gpu_share._compose.project import Service
+from gpu_share._devices.visibility import CUDA, HIP, ROCR
 from gpu_share._errors import OversubscriptionError, SettingsError
 from gpu_share._settings import Settings, variable
 from gpu_share._sizes import mib
 
 _NO_INDEX = -1
+_INDEX = re.compile("[0-9]{1,3}")
+
+# The GPUs that a service's programs see, in their order, as the host names them. None stands for all.
+_Seen = Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -24,16 +29,32 @@ class _Tenant:
         return f"{self.name} {f'{self.replicas} x ' if self.replicas != 1 else ''}{mib(self.cap)}"
 
 
-def check(services: Mapping[Service, Settings], card: int) -> None:
+def check(services: Mapping[Service, Settings], card: int, vendor: str, profiles: Collection[str]) -> None:
     """Refuse caps that cannot all be had on GPUs of `card` bytes. Unified memory may pass the card."""
-    resident = {service: settings for service, settings in services.items() if not settings.unified_memory}
-    for gpu in _gpus(resident):
+    resident = {
+        service: settings
+        for service, settings in services.items()
+        if service.starts_with(profiles) and not settings.unified_memory
+    }
+    seen = {service: _seen(service, vendor) for service in resident}
+    for gpu in _gpus(resident, seen):
         tenants = [
             _Tenant(service.name, cap, _replicas(service), settings.reserve)
             for service, settings in resident.items()
-            if (cap := _cap(service, settings, gpu, card)) and _replicas(service)
+            if (cap := _cap(seen[service], settings, gpu, card)) and _replicas(service)
         ]
         _check_one(tenants, gpu, card)
+
+
+def left_out(services: Collection[Service], profiles: Collection[str]) -> str | None:
+    """A warning about the services that `check` does not count."""
+    inactive = [service for service in services if not service.starts_with(profiles)]
+    if not inactive:
+        return None
+    return (
+        f"--card leaves out {', '.join(service.name for service in inactive)}, for want of an active profile; "
+        "add --profile NAME for each that you will start"
+    )
 
 
 def _check_one(tenants: list[_Tenant], gpu: str, card: int) -> None:
@@ -54,21 +75,44 @@ def _check_one(tenants: list[_Tenant], gpu: str, card: int) -> None:
         )
 
 
-def _gpus(services: Mapping[Service, Settings]) -> list[str]:
-    """The first GPU, and every other that a reservation or a limit names."""
+def _seen(service: Service, vendor: str) -> _Seen:
+    """A container numbers the GPUs that it is given from 0, and its variables choose among those."""
+    seen: _Seen = service.gpus and sorted(service.gpus, key=lambda each: (len(each), each))
+    variables = service.variables
+    for name in [ROCR, HIP if HIP in variables else CUDA] if vendor == _devices.AMD else [CUDA]:
+        if name in variables:
+            seen = _chosen(variables[name], seen)
+    return seen
+
+
+def _chosen(text: str, among: _Seen) -> list[str]:
+    """As in the drivers, the list ends at the first entry that names no GPU."""
+    chosen = []
+    for entry in map(str.strip, text.split(",")):
+        if entry.startswith(("GPU-", "MIG-")):
+            # A container that was given one GPU can mean no other.
+            chosen.append(among[0] if among and len(among) == 1 else entry)
+        elif _INDEX.fullmatch(entry) and (among is None or int(entry) < len(among)):
+            chosen.append(str(int(entry)) if among is None else among[int(entry)])
+        else:
+            break
+    return chosen
+
+
+def _gpus(services: Mapping[Service, Settings], seen: Mapping[Service, _Seen]) -> list[str]:
+    """The first GPU, and every other that a service is pinned to or a limit names."""
     named = ["0"]
     for service, settings in services.items():
         limits = _caps.limits(settings).values()
-        named += service.gpus or [key for limit in limits for key, _ in limit.entries if key]
+        named += seen[service] or [key for limit in limits for key, _ in limit.entries if key]
     return list(dict.fromkeys(named))
 
 
-def _cap(service: Service, settings: Settings, gpu: str, card: int) -> int | None:
-    """A container numbers the GPUs that it is given from 0."""
-    if service.gpus is None:
-        index = int(gpu) if re.fullmatch("[0-9]{1,3}", gpu) else _NO_INDEX
-    elif gpu in service.gpus:
-        index = sorted(service.gpus, key=lambda each: (len(each), each)).index(gpu)
+def _cap(seen: _Seen, settings: Settings, gpu: str, card: int) -> int | None:
+    if seen is None:
+        index = int(gpu) if _INDEX.fullmatch(gpu) else _NO_INDEX
+    elif gpu in seen:
+        index = seen.index(gpu)
     else:
         return None
     amounts = (limit.amount(index, gpu) for limit in _caps.limits(settings).values())

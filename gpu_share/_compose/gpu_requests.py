@@ -14,14 +14,21 @@ def read(body: dict[str, Any], values: Mapping[str, str]) -> list[tuple[str, ...
     return [_chosen_gpus(request, values) for request in _requests(body, values)]
 
 
+def has_amd_device(body: dict[str, Any], values: Mapping[str, str]) -> bool:
+    """Whether it asks for AMD's compute device. /dev/dri alone also serves video."""
+    return any(name.partition(":")[0] == "/dev/kfd" for name in _devices(body, values))
+
+
+def _devices(body: dict[str, Any], values: Mapping[str, str]) -> Iterator[str]:
+    return (scalar(at(device, "source") or device, values) for device in items(body.get("devices")))
+
+
 def _requests(body: dict[str, Any], values: Mapping[str, str]) -> Iterator[object]:
     for request in items(at(body, "deploy", "resources", "reservations", "devices")):
         if at(request, "driver") == "nvidia" or "gpu" in items(at(request, "capabilities")):
             yield request
     yield from [{}] if body.get("gpus") == "all" else items(body.get("gpus"))
-    for device in items(body.get("devices")):
-        if (name := scalar(at(device, "source") or device, values)).startswith(_CDI):
-            yield {"device_ids": [name]}
+    yield from ({"device_ids": [name]} for name in _devices(body, values) if name.startswith(_CDI))
     if body.get("runtime") == "nvidia":
         yield {"device_ids": [environment(body, values).get("NVIDIA_VISIBLE_DEVICES")]}
 

@@ -4,13 +4,14 @@ import difflib
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gpu_share._compose import gpu_requests
 from gpu_share._compose.document import at, documents, environment, items, scalar
+from gpu_share._devices.visibility import CUDA, HIP, ROCR
 from gpu_share._errors import SettingsError
 from gpu_share._process import PREFIX
 from gpu_share._settings import env_file
@@ -20,6 +21,9 @@ _LONGEST_EXTENDS = 20
 # Once a section of `deploy.resources` exists, Compose refuses these keys unless that section repeats them.
 _SHORT_KEYS = {"limits": ("cpus", "pids_limit"), "reservations": ("mem_reservation",)}
 
+_VISIBILITY = (CUDA, HIP, ROCR)
+
+_Pairs = list[tuple[str, str | None]]
 _Services = dict[str, dict[str, Any]]
 
 
@@ -31,17 +35,25 @@ class Service:
     replicas: str = "1"
     reserves_gpus: bool = False
     gpus: tuple[str, ...] | None = None
-    #: Its own settings, from `env_file` and from `environment`.
-    from_files: tuple[tuple[str, str], ...] = ()
-    from_environment: tuple[tuple[str, str], ...] = ()
+    #: Whether it asks for a GPU of either vendor.
+    marked: bool = False
+    profiles: frozenset[str] = frozenset()
+    #: Its own settings and visibility variables, from `env_file` and from `environment`. None unsets one.
+    from_files: tuple[tuple[str, str | None], ...] = ()
+    from_environment: tuple[tuple[str, str | None], ...] = ()
     #: The sections of `deploy.resources` that it has, and those for which it has short keys.
     sections: frozenset[str] = frozenset()
     shortened: frozenset[str] = frozenset()
 
     @property
     def variables(self) -> dict[str, str]:
-        """The GPU_SHARE_ variables that it gets without our override."""
-        return dict(self.from_files + self.from_environment)
+        """The GPU_SHARE_ and visibility variables that it gets without our override."""
+        given = dict(self.from_files + self.from_environment)
+        return {key: text for key, text in given.items() if text is not None}
+
+    def starts_with(self, profiles: Collection[str]) -> bool:
+        """Whether `docker compose up` starts it when these profiles are active."""
+        return not self.profiles or "*" in profiles or not self.profiles.isdisjoint(profiles)
 
     def may_have(self, section: str) -> bool:
         """Whether the project stays valid if an override writes this section of `deploy.resources`."""
@@ -51,7 +63,7 @@ class Service:
 def services(files: Sequence[Path], names: Sequence[str], values: Mapping[str, str]) -> list[Service]:
     """The named services, or else all, of `files`. Without files, names are taken on trust."""
     read = functools.cache(_read)
-    settings_in = functools.cache(lambda path: [(key, text) for key, text, _ in env_file.read(path, values)])
+    settings_in = functools.cache(lambda path: _env_file(path, values))
     found: dict[str, Service] = {}
     for file in files:
         for name in read(file):
@@ -70,6 +82,26 @@ def services(files: Sequence[Path], names: Sequence[str], values: Mapping[str, s
         where = f"{files[0]} has no services" if files else "there is no Compose file in this folder"
         raise SettingsError(f"{where}; give one with --file, or name the services")
     return [found.get(name, Service(name)) for name in dict.fromkeys(names or found)]
+
+
+def only_marked(services: Sequence[Service]) -> list[Service]:
+    """Those that ask for a GPU themselves."""
+    if marked := [service for service in services if service.marked]:
+        return marked
+    raise SettingsError(
+        "--marked finds no service that asks for a GPU; give one `gpus: all` in the Compose file, or name the services"
+    )
+
+
+def unmarked_concern(services: Sequence[Service]) -> str | None:
+    """A file that asks for GPUs for some services means the others to have none."""
+    others = [service.name for service in services if not service.marked]
+    if len(others) in (0, len(services)):
+        return None
+    return (
+        f"every GPU goes to {', '.join(others)} too, though the Compose file asks for GPUs only for other "
+        "services; add --marked to take only those, or name the services"
+    )
 
 
 def _read(file: Path) -> _Services:
@@ -111,22 +143,34 @@ def _amended(service: Service, body: dict[str, Any], values: Mapping[str, str]) 
             chosen.insert(0, service.gpus)
         gpus = None if None in chosen else tuple(dict.fromkeys(gpu for some in chosen for gpu in some or ()))
         service = replace(service, reserves_gpus=True, gpus=gpus)
+    if chosen or gpu_requests.has_amd_device(body, values):
+        service = replace(service, marked=True)
+    if "profiles" in body:  # one file's are added to another's, unless it resets them
+        own = frozenset(scalar(each, values) for each in items(body["profiles"]))
+        service = replace(service, profiles=own if body["profiles"] is None else service.profiles | own)
     sections = {name for name in _SHORT_KEYS if at(body, "deploy", "resources", name)}
     shortened = {name for name, keys in _SHORT_KEYS.items() if any(map(body.get, keys))}
     return replace(service, sections=service.sections | sections, shortened=service.shortened | shortened)
 
 
 def _with_settings(
-    service: Service, from_files: list[tuple[str, str]], body: dict[str, Any], values: Mapping[str, str]
+    service: Service, from_files: _Pairs, body: dict[str, Any], values: Mapping[str, str]
 ) -> Service:
     from_environment = tuple(
-        (key, text or "") for key, text in environment(body, values).items() if key.upper().startswith(PREFIX)
+        (key, text)
+        for key, text in environment(body, values).items()
+        if key.upper().startswith(PREFIX) or key in _VISIBILITY
     )
     return replace(
         service,
         from_files=(*service.from_files, *from_files),
         from_environment=service.from_environment + from_environment,
     )
+
+
+def _env_file(path: str, values: Mapping[str, str]) -> _Pairs:
+    visibility = [pair for pair in env_file.variables(path, values).items() if pair[0] in _VISIBILITY]
+    return [*visibility, *((key, text) for key, text, _ in env_file.read(path, values))]
 
 
 def _env_files(body: dict[str, Any], folder: Path, values: Mapping[str, str]) -> Iterator[str]:

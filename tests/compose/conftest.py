@@ -47,6 +47,11 @@ class Project:
         assert result.stdout == ""
         return result.stderr
 
+    def compose(self, *arguments):
+        """What the real Compose prints."""
+        command = [*self._docker_compose, "--project-name", "test", *arguments]
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=120, check=True).stdout
+
     def config(self, *arguments):
         """The project as the real Compose understands it with our override."""
         self.run(*arguments, "-o", "compose.override.yaml", "--force")

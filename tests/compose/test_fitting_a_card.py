@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 CAP = "GPU_SHARE_MEMORY_LIMIT=5GiB\n"
@@ -118,3 +120,76 @@ def test_variables_in_the_compose_file_are_filled_in_as_in_the_env_file(project,
 def test_a_variable_that_is_no_number_of_replicas_is_not_shown(project):
     project.write("services: {a: {scale: $TOKEN}}", CAP + "TOKEN=hunter2")
     assert "has '$TOKEN' replicas" in project.refusal("--card", "8GiB")
+
+
+def seeing(text, name="CUDA"):
+    return f"environment: {{{name}_VISIBLE_DEVICES: '{text}'}}"
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "status"),
+    [
+        (seeing("0"), seeing("1"), 0),
+        (seeing("1"), seeing("0, 1"), 2),
+        (seeing("1"), "", 2),
+        (seeing("${SECOND}"), "env_file: second.env", 2),
+        (seeing("0"), "env_file: second.env", 0),
+        (seeing("0"), f"env_file: second.env, {seeing('0')}", 2),
+        (seeing("GPU-aa"), seeing("GPU-bb"), 0),
+        (seeing("GPU-aa"), seeing("GPU-aa"), 2),
+        (seeing(""), "", 0),
+        (seeing("-1"), "", 0),
+        ("environment: [CUDA_VISIBLE_DEVICES]", "", 2),
+        (seeing("0", "HIP"), seeing("1", "HIP"), 2),
+        (f"gpus: [{{device_ids: ['2', '3']}}], {seeing('1')}", seeing("3"), 2),
+        (f"gpus: [{{device_ids: ['2', '3']}}], {seeing('0')}", seeing("3"), 0),
+    ],
+)
+def test_services_pinned_by_a_variable_add_up_only_on_their_own_gpus(project, a, b, status):
+    project.write(f"services: {{a: {{{a}}}, b: {{{b}}}}}", CAP + "SECOND=1")
+    (project.folder / "second.env").write_text("CUDA_VISIBLE_DEVICES=1")
+    assert ("add up" in project.run("--card", "8GiB", status=status).stderr) == bool(status)
+
+
+@pytest.mark.parametrize(("gpu", "status"), [("0", 0), ("1", 2)])
+def test_amd_services_are_pinned_by_amds_variables(project, gpu, status):
+    project.write(f"services: {{a: {{{seeing('1', 'ROCR')}}}, b: {{{seeing(gpu, 'HIP')}}}}}", CAP)
+    assert ("add up" in project.run("--card", "8GiB", "--vendor", "amd", status=status).stderr) == bool(
+        status
+    )
+
+
+def test_a_limit_per_gpu_counts_within_the_pinned_gpus(project):
+    project.write(f"services: {{a: {{scale: 2, {seeing('3,1')}}}}}", "GPU_SHARE_MEMORY_LIMIT=0=5GiB,1=1GiB")
+    assert "on GPU 3 add up to 10,240 MiB" in project.refusal("--card", "8GiB")
+
+
+PROFILES = """
+services:
+  always: {image: i}
+  train: {image: i, profiles: [train]}
+  debug: {image: i, profiles: [debug, all]}
+  child: {extends: train}
+  later: {image: i, profiles: [debug]}
+  reset: {image: i, profiles: [debug]}
+"""
+AMENDED = "services: {later: {profiles: [train]}, reset: {profiles: !reset []}}"
+
+
+@pytest.mark.parametrize(
+    ("listed", "flags"),
+    [("", []), ("debug", []), ("all, train", []), ("*", []), ("debug", ["--profile", "train"])],
+)
+def test_the_services_that_compose_would_start_are_added_up(project, listed, flags):
+    project.write(PROFILES, f"{CAP}COMPOSE_PROFILES={listed}")
+    (project.folder / "compose.override.yaml").write_text(AMENDED)
+    counted = re.findall(r"(\w+) 5,120 MiB", project.refusal("--card", "8GiB", *flags))
+    assert sorted(counted) == sorted(project.compose(*flags, "config", "--services").split())
+
+
+def test_a_service_in_an_inactive_profile_gets_its_cap_and_is_said_not_to_count(project):
+    project.write("services: {a: {image: i}, b: {image: i, profiles: [train]}}", CAP)
+    result = project.run("--card", "8GiB")
+    assert "--card leaves out b," in result.stderr
+    assert result.stdout.count("5GiB") == 2
+    assert list(project.config()["services"]) == ["a"]
