@@ -56,6 +56,15 @@ def test_a_cuda_build_of_tensorflow_passes_no_amd_card(simulate, tmp_path):
     assert [row["uuid"] for row in rows] == [site.gpu.uuid()]
 
 
+def test_a_job_runs_on_the_card_in_slurms_list_and_a_step_without_gpus_on_none(simulate):
+    site = Site(simulate(cards=[8192, 8192]))
+    command = ("run", "--memory", "1GiB", "--", "printenv", "CUDA_VISIBLE_DEVICES")
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "1"}
+    assert site.command(*command, env=job).stdout == f"{site.gpu.uuid(1)}\n"
+    step = site.command(*command, env=job | {"SLURM_STEP_ID": "0"})
+    assert (step.stdout, "gave this step none" in step.stderr) == ("\n", True)
+
+
 ORDER = """
     import ctypes, uuid
     from gpu_share import _devices

@@ -107,3 +107,29 @@ def test_a_job_on_a_mixed_host_sees_only_its_own_cards(chosen):
 def test_any_text_selects_each_card_at_most_once(entries):
     chosen = allotment.selected([A, B, C, X, Y], dict.fromkeys((CUDA, ROCR), ",".join(entries)))
     assert len(set(chosen)) == len(chosen) <= 5
+
+
+@pytest.mark.parametrize(
+    ("cards", "slurm", "allowed"),
+    [
+        ([A, B, C], {"JOB_GPUS": "1"}, [B]),
+        ([A, B, C], {"JOB_GPUS": "0,2", "GPUS_ON_NODE": "2"}, [A, C]),
+        ([A, B, C], {"JOB_GPUS": "1,2", "STEP_ID": "0", "STEP_GPUS": "2"}, [C]),
+        pytest.param([A, B, C], {"JOB_GPUS": "1", "STEP_ID": "0"}, [], id="srun --gres=none"),
+        pytest.param([A, B, C], {"JOB_GPUS": "1", "STEP_ID": "4294967290"}, [B], id="interactive"),
+        pytest.param([C], {"JOB_GPUS": "2"}, [C], id="cgroup"),
+        pytest.param([B, C], {"JOB_GPUS": "1,2"}, [B, C], id="cgroup, two"),
+        ([A, SPLIT, M1, M2], {"JOB_GPUS": "2"}, [M2]),
+        ([X, Y, Z], {"JOB_GPUS": "1"}, [Y]),
+    ],
+)
+def test_slurms_list_decides_where_it_sets_no_visibility_variable(cards, slurm, allowed):
+    environ = {"SLURM_JOB_ID": "7"} | {f"SLURM_{name}": text for name, text in slurm.items()}
+    barred = allotment.obstacles(cards, environ)
+    assert [card for card in cards if card not in barred] == allowed
+
+
+@given(st.lists(st.sampled_from(["0", "1", "7", " ", "", "²", "9" * 5000]), max_size=3))
+def test_slurms_list_never_gives_more_cards_than_it_has_entries(entries):
+    barred = allotment.obstacles([A, B, C], {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": ",".join(entries)})
+    assert 3 - len(barred) <= len(entries)
