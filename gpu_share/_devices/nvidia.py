@@ -50,13 +50,13 @@ def memory(card: Card) -> Memory | None:
 def process_memory(card: Card, wanted: int | None = None) -> dict[int, int] | None:
     """Bytes by process, under the IDs that the driver gives. Once `wanted` is found, others may be left out."""
     handle = _handle(card)
-    processes = None if handle is None else nvml.ask("DeviceGetComputeRunningProcesses", handle)
-    if processes is None or any(process.usedGpuMemory is None for process in processes):
+    processes = None if handle is None else nvml.processes("Compute", handle)
+    if processes is None or any(used is None for _, used in processes):
         return None
     # Clients of an MPS server are listed apart from it.
-    is_found = any(process.pid == wanted for process in processes)
-    clients = [] if is_found else nvml.ask("DeviceGetMPSComputeRunningProcesses", handle) or []
-    return {p.pid: p.usedGpuMemory for p in [*clients, *processes] if p.usedGpuMemory is not None}
+    is_found = any(pid == wanted for pid, _ in processes)
+    clients = [] if is_found else nvml.processes("MPSCompute", handle) or []
+    return {pid: used for pid, used in [*clients, *processes] if used is not None}
 
 
 def _handle(card: Card) -> Any:

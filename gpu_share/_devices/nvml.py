@@ -1,5 +1,6 @@
 """The one gateway to NVML, which creates no CUDA context. A query that fails gives None."""
 
+import ctypes
 import os
 import threading
 from typing import Any
@@ -56,9 +57,11 @@ def attempt(query: str, *arguments: Any) -> tuple[Any, str | None]:
     function = getattr(library, f"nvml{query}", None)
     if function is None:
         return None, _failure or "NVML does not have this query"
+    # Newer bindings raise an error of another family for a query that the driver lacks.
+    mismatch = getattr(library, "NVMLLibraryMismatchError", library.NVMLError)
     try:
         answer = function(*arguments)
-    except (library.NVMLError, UnicodeDecodeError) as error:
+    except (library.NVMLError, mismatch, UnicodeDecodeError) as error:
         code = getattr(error, "value", None)
         return None, NOT_SUPPORTED if code == library.NVML_ERROR_NOT_SUPPORTED else str(error)
     return answer.decode(errors="replace") if isinstance(answer, bytes) else answer, None
@@ -68,6 +71,53 @@ def ask(query: str, *arguments: Any) -> Any:
     """The answer of `nvml<query>`, or None."""
     return attempt(query, *arguments)[0]
 
+
+def processes(kind: str, handle: Any) -> list[tuple[int, int | None]] | None:
+    """The ID and bytes of each process that `nvmlDeviceGet<kind>RunningProcesses` lists, or None.
+
+    The bindings know one form of this query and one size of its records, and drivers differ in both.
+    """
+    query, record = _process_query(getattr(_start(), "nvmlLib", None), kind)
+    room = _USUAL_PROCESSES
+    for _ in range(_MOST_TRIES if query else 0):
+        count, records = ctypes.c_uint(room), (record * room)()
+        result = query(handle, ctypes.byref(count), records)
+        if result == _SUCCESS:
+            return [
+                (each.pid, None if each.used == _UNKNOWN else each.used) for each in records[: count.value]
+            ]
+        if result != _INSUFFICIENT_SIZE:
+            break
+        room = 2 * max(room, count.value)
+    return None
+
+
+def _process_query(driver: Any, kind: str) -> tuple[Any, Any]:
+    """The best form that the driver has, and its record.
+
+    `_v3` came with driver 510, wrote 32-byte records in 535.43 to 535.86, and was absent in 535.98. It is
+    sound again from 535.104, which added the list of details. `_v2` has kept its 24 bytes throughout.
+    """
+    is_sound = hasattr(driver, "nvmlDeviceGetRunningProcessDetailList")
+    forms = [("_v3", _Process)] * is_sound + [("_v2", _Process), ("", _FirstProcess)]
+    for suffix, record in forms:
+        if query := getattr(driver, f"nvmlDeviceGet{kind}RunningProcesses{suffix}", None):
+            return query, record
+    return None, None
+
+
+class _FirstProcess(ctypes.Structure):
+    _fields_ = (("pid", ctypes.c_uint), ("used", ctypes.c_ulonglong))
+
+
+class _Process(ctypes.Structure):
+    _fields_ = (("pid", ctypes.c_uint), ("used", ctypes.c_ulonglong), ("mig_ids", ctypes.c_uint * 2))
+
+
+_SUCCESS, _INSUFFICIENT_SIZE = 0, 7
+_UNKNOWN = 2**64 - 1
+_USUAL_PROCESSES = 64
+_MOST_TRIES = 4
 
 NOT_SUPPORTED = "Not Supported"
 MEMORY_V2 = 0x02000028

@@ -18,7 +18,10 @@ static int give_text(char *out, unsigned room, const char *text) {
   return (unsigned)snprintf(out, room, "%s", text) < room ? OK : INSUFFICIENT_SIZE;
 }
 
-int nvmlSystemGetDriverVersion(char *out, unsigned room) { return give_text(out, room, "580.95.05"); }
+int nvmlSystemGetDriverVersion(char *out, unsigned room) {
+  return (unsigned)snprintf(out, room, "%d.%d.05", MAJOR, MINOR) < room ? OK : INSUFFICIENT_SIZE;
+}
+
 int nvmlDeviceGetUUID(Card *card, char *out, unsigned room) { return give_text(out, room, card->uuid); }
 int nvmlDeviceGetName(Card *card, char *out, unsigned room) { return give_text(out, room, card->name); }
 
@@ -77,12 +80,14 @@ int nvmlDeviceGetCudaComputeCapability(Card *card, int *major, int *minor) {
   return OK;
 }
 
+#if SINCE(510, 0)
 int nvmlDeviceGetNumGpuCores(Card *card, int *cores) {
   if (card->parent >= 0) return NOT_SUPPORTED;
   int narrow = card->capability == 60 || (card->capability >= 70 && card->capability <= 80);
   *cores = card->multiprocessors * (narrow ? 64 : 128);
   return OK;
 }
+#endif
 
 int nvmlDeviceGetMigMode(Card *card, int *current, int *pending) {
   *current = *pending = in_mig_mode(card);

@@ -6,6 +6,13 @@
 
 #include "../board/board.h"
 
+/* The driver whose calls and structures these are. releases.py builds older ones. */
+#ifndef MAJOR
+#define MAJOR 580
+#define MINOR 95
+#endif
+#define SINCE(major, minor) (MAJOR * 1000 + MINOR >= (major) * 1000 + (minor))
+
 enum {
   OK = 0,
   INVALID_ARGUMENT = 2,

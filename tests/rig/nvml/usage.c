@@ -8,6 +8,7 @@ typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryV2;
 typedef struct { unsigned pid; uint64_t used; } ProcessV1;
 typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { Process process; uint64_t protected_memory; } WideProcess;
 
 static int check_access(Card *card) { return board()->nvml == NVML_DENIED || in_mig_mode(card) ? NO_PERMISSION : OK; }
 static int check_memory(Card *card) { return card->integrated ? NOT_SUPPORTED : check_access(card); }
@@ -19,11 +20,13 @@ int nvmlDeviceGetMemoryInfo(Card *card, Memory *out) {
   return check_memory(card);
 }
 
+#if SINCE(510, 0)
 int nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *out) {
   size_t available = board_free(index_of(card)), used = card->total - card->reserved - available;
   if (!check_memory(card)) *out = (MemoryV2){out->version, card->total, card->reserved, available, used};
   return check_memory(card);
 }
+#endif
 
 static unsigned list_processes(int card, Process *out) {
   unsigned count = 0;
@@ -44,22 +47,33 @@ static int give_processes(Card *card, unsigned *count, char *out, size_t entry_s
   unsigned room = out ? *count : 0;
   *count = list_processes(index_of(card), found);
   if (*count > room) return INSUFFICIENT_SIZE;
-  for (unsigned index = 0; index < *count; index++) memcpy(out + index * entry_size, &found[index], entry_size);
+  for (unsigned index = 0; index < *count; index++)
+    memcpy(out + index * entry_size, &(WideProcess){found[index]}, entry_size);
   return OK;
 }
 
-int nvmlDeviceGetComputeRunningProcesses(Card *card, unsigned *count, char *out) {
-  return give_processes(card, count, out, sizeof(ProcessV1));
-}
+/* One form of the three lists. Only compute processes are simulated. */
+#define PROCESS_LISTS(suffix, Entry) \
+  int nvmlDeviceGetComputeRunningProcesses##suffix(Card *card, unsigned *count, char *out) { \
+    return board_log("nvmlProcesses", index_of(card), 0, give_processes(card, count, out, sizeof(Entry))); \
+  } \
+  int nvmlDeviceGetGraphicsRunningProcesses##suffix(Card *card, unsigned *count, char *out) { \
+    *count = 0; \
+    return check_access(card); \
+  } \
+  ALIAS(nvmlDeviceGetMPSComputeRunningProcesses##suffix, nvmlDeviceGetGraphicsRunningProcesses##suffix)
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, char *out) {
-  return board_log("nvmlProcesses", index_of(card), 0, give_processes(card, count, out, sizeof(Process)));
-}
-ALIAS(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3)
+PROCESS_LISTS(, ProcessV1)
+#if SINCE(450, 66)
+PROCESS_LISTS(_v2, Process)
+#endif
 
-int nvmlDeviceGetGraphicsRunningProcesses_v3(Card *card, unsigned *count, Process *out) {
-  *count = 0;
-  return check_access(card);
-}
-ALIAS(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses_v3)
-ALIAS(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses_v3)
+/* The third form grew in the first releases of 535, was withdrawn in 535.98, and came back as it had been. */
+#if SINCE(535, 104)
+PROCESS_LISTS(_v3, Process)
+int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
+#elif SINCE(535, 0) && !SINCE(535, 98)
+PROCESS_LISTS(_v3, WideProcess)
+#elif SINCE(510, 0) && !SINCE(535, 0)
+PROCESS_LISTS(_v3, Process)
+#endif
