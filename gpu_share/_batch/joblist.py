@@ -35,6 +35,8 @@ class Job:
     program: str = ""
     #: The `GPU_SHARE_` variables that the line sets for its command.
     variables: tuple[tuple[str, str], ...] = ()
+    #: What runs the command, with `-c`.
+    shell: str = "/bin/sh"
 
 
 def read(path: str) -> list[Job]:
@@ -51,19 +53,24 @@ def parse(text: str, source: str) -> list[Job]:
     """The jobs in `text`. Raises SettingsError, naming `source` and the line, for the first fault."""
     if text.count("\n") > MOST_JOBS:
         raise SettingsError(f"the job list {source} has more than {MOST_JOBS:,} lines; split it")
+    try:
+        interpreter, options = shell.named_by(text.partition("\n")[0].strip(_EDGES))
+    except ValueError as error:
+        raise SettingsError(f"{source}, line 1: {error}") from None
     seen: Counter[str] = Counter()
     jobs = []
     for number, line in _logical_lines(text):
         try:
             memory, command = _split_memory(line)
             _check(command)
-            program, variables = shell.examine(command)
+            program, variables = shell.examine(command, interpreter)
         except ValueError as error:
             raise SettingsError(f"{source}, line {number}: {error}") from None
         digest = hashlib.sha256(command.encode()).hexdigest()[:16]
         seen[digest] += 1
         memory = memory or dict(variables).get(f"{_process.PREFIX}JOB_LIMIT") or None
-        jobs.append(Job(number, command, f"{digest}-{seen[digest]}", memory, program, variables))
+        key = f"{digest}-{seen[digest]}"
+        jobs.append(Job(number, options + command, key, memory, program, variables, interpreter))
     return jobs
 
 

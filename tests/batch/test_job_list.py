@@ -1,4 +1,6 @@
 import shlex
+import shutil
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -65,6 +67,9 @@ def test_a_line_may_give_its_own_memory(line, memory, command):
         ("(cd 'volume 1' && export A=1; time ocr a 2>&1) & wait", "ocr"),
         ("ocr '&>' CUDA_VISIBLE_DEVICES=1 \\& # and so on &", "ocr"),
         ('CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" ocr', "ocr"),
+        (". ./env && ocr", "ocr"),
+        ("module load cuda; conda activate a; ulimit -n 99; ocr", "ocr"),
+        ("conda run ocr", "conda"),
         ("for f in *; do ocr $f; done", "for"),
     ],
 )
@@ -90,6 +95,12 @@ def test_the_program_is_found_for_its_overrides(line, program):
         ("ocr a &> a.log", "write > FILE 2>&1"),
         ("export GPU_SHARE_MEMORY_LIMIT=2G", "no job by itself"),
         ("cd scratch", "no job by itself"),
+        (". ./env", "join it to each command with &&"),
+        ("source venv/bin/activate # first", "join it to each command with &&"),
+        ("set -a; . ./env; set +a", "no job by itself"),
+        ("conda activate ocr", "no job by itself"),
+        ("module load cuda", "no job by itself"),
+        ("ulimit -n 4096", "no job by itself"),
         ("done", "no job by itself"),
         ("GPU_SHARE_MEMORY_LIMIT=$SIZE ocr", "write out its value"),
     ],
@@ -98,6 +109,67 @@ def test_a_faulty_line_is_refused_by_its_number(line, fault):
     with pytest.raises(SettingsError, match=r"^jobs\.txt, line 2: ") as refusal:
         parse(f"true\n{line}\n")
     assert fault in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("first", "shell"),
+    [
+        ("#!/bin/bash", "/bin/bash"),
+        ("\ufeff#! /bin/bash ", "/bin/bash"),
+        ("#!/usr/bin/env bash", shutil.which("bash")),
+        ("#!/bin/sh -", "/bin/sh"),
+        ("# pages", "/bin/sh"),
+        ("\n#!/bin/bash", "/bin/sh"),
+        ("#!/usr/bin/env -S gpu-share batch", "/bin/sh"),
+    ],
+)
+def test_the_first_line_may_name_the_shell(first, shell):
+    (job,) = parse(f"{first}\nocr a\n")
+    assert (job.shell, job.command, job.key) == (shell, "ocr a", parse("ocr a")[0].key)
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "output"),
+    [
+        ("#!/bin/bash\necho {1..3}; ls absent &> /dev/null", 2, "1 2 3\n"),
+        ("#!/bin/sh -e\nfalse; echo on", 1, ""),
+        ("#!/usr/bin/env -S bash -euo pipefail\nfalse | cat; echo on", 1, ""),
+    ],
+)
+def test_a_job_does_in_its_shell_what_the_list_would_do_as_a_script(text, status, output):
+    (job,) = parse(text)
+    done = subprocess.run([job.shell, "-c", job.command], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (status, output)
+
+
+@pytest.mark.parametrize(
+    ("first", "fault"),
+    [
+        ("#!/absent/bash", "no shell '/absent/bash'"),
+        ("#!/bin/tcsh", "tcsh cannot"),
+        ("#!/bin/bash -i", "'-i' cannot"),
+    ],
+)
+def test_a_shell_that_cannot_run_the_jobs_is_refused(first, fault):
+    with pytest.raises(SettingsError, match=rf"^jobs\.txt, line 1: .*{fault}"):
+        parse(f"{first}\nocr\n")
+
+
+@given(
+    st.lists(
+        st.sampled_from(["/bin/", "/usr/bin/env", "bash", "sh", " ", "-e", "-o", "-S", ";", "\0"]), max_size=6
+    )
+)
+def test_any_first_line_gives_a_shell_or_a_clear_error(parts):
+    try:
+        (job,) = parse(f"#!{''.join(parts)}\nocr")
+    except SettingsError as error:
+        message = str(error)
+    else:
+        assert shutil.which(job.shell)
+        assert job.command.split("; ")[-1] == "ocr"
+        return
+    assert message.startswith("jobs.txt, line 1: ")
 
 
 def test_an_endless_list_is_refused():
