@@ -1,14 +1,14 @@
 """Records on disk: one JSON document, always replaced whole, so that a reader never meets half of one."""
 
 import contextlib
-import dataclasses
 import functools
 import json
 import re
-import types
-import typing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 
 from gpu_share._errors import SettingsError
 from gpu_share._profiling.output import check_writable, replacing
@@ -19,10 +19,11 @@ from gpu_share._text import decode, read_text
 FORMAT = "gpu-share-profile"
 VERSION = 1
 LARGEST = 256 * MIB
-_LARGEST_NUMBER = 1 << 62
+# The record's classes are plain, since profiled programs import them without pydantic. So its rules go by type.
+_RULES: dict[str, Any] = {"int": {"strict": True, "ge": 0, "le": 1 << 62}, "bool": {"strict": True}}
 
 _T = TypeVar("_T")
-_hints = functools.cache(typing.get_type_hints)
+_ANY = TypeAdapter[Any](Any)
 
 
 def document(record: Record) -> dict[str, Any]:
@@ -66,39 +67,29 @@ def load(path: Path) -> Record:
 
 def plain(value: Any) -> Any:
     """Like `dataclasses.asdict`, which is slow on a million numbers."""
-    if dataclasses.is_dataclass(value):
-        return {name: plain(item) for name, item in vars(value).items()}
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return value[:] if value and isinstance(value[0], (int, float)) else [plain(item) for item in value]
-    return value
+    return _ANY.dump_python(value)
 
 
 def typed(kind: type[_T], value: Any, where: str) -> _T:
     """Undo `plain`, checking each value against its annotation. Unknown keys are ignored."""
-    return typing.cast(_T, _checked(kind, value, where))
+    try:
+        return cast(_T, _validator(cast(Any, kind)).validate_python(value))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in fault["loc"])
+        raise ValueError(f"{where}{place}: {fault['msg'].removeprefix('Value error, ')}") from None
 
 
-def _checked(kind: Any, value: Any, where: str) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # always `X | None`
-        return None if value is None else _checked(arguments[0], value, where)
-    expected = dict if dataclasses.is_dataclass(kind) else origin or kind
-    if type(value) is not expected:
-        raise ValueError(f"{where} should be of type {expected.__name__}")
-    if kind is int or (origin is list and arguments[0] is int):
-        _check_numbers([value] if kind is int else value, where)
-        return value
-    if origin is list:
-        return [_checked(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value)]
-    if origin is dict:
-        return {key: _checked(arguments[1], item, f"{where}[{key[:60]!r}]") for key, item in value.items()}
-    if expected is dict:
-        return kind(**{k: _checked(hint, value.get(k), f"{where}.{k}") for k, hint in _hints(kind).items()})
-    return value
+@functools.cache
+def _validator(kind: Any) -> SchemaValidator:
+    return SchemaValidator(_tightened(TypeAdapter(kind).core_schema))
 
 
-def _check_numbers(values: Any, where: str) -> None:
-    if values and (set(map(type, values)) != {int} or min(values) < 0 or max(values) > _LARGEST_NUMBER):
-        raise ValueError(f"{where} should hold whole numbers from 0 to 2^62")
+def _tightened(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_tightened(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "default" and schema.get("default", ...) is not None:
+        return _tightened(schema["schema"])  # a series that is missing must not read as no memory
+    return {key: _tightened(each) for key, each in schema.items()} | _RULES.get(schema.get("type", ""), {})

@@ -39,6 +39,19 @@ def test_a_record_is_written_as_the_sample_was(sample):
     assert record_file.document(record_file.load(sample)) == json.loads(sample.read_text())
 
 
+def test_keys_that_a_later_release_may_add_are_passed_over(sample, altered):
+    added = altered(lambda data: [each.update(note=-1) for each in (data, data["host"], *data["processes"])])
+    assert record_file.load(added) == record_file.load(sample)
+
+
+def test_a_command_that_is_no_unicode_survives_saving(sample, tmp_path):
+    record = record_file.load(sample)
+    record.command = ["ocr", "f\udcfcr.png"]
+    record.configured_caps_mib = {"f\udcfcr": 1}
+    record_file.save(record_file.document(record), tmp_path / "again.json")
+    assert record_file.load(tmp_path / "again.json") == record
+
+
 def test_the_jobs_cap_is_the_sum_of_the_caps_that_overlap(cli, sample):
     report = json.loads(cli("--load", sample, "--json").stdout)
     segment, recognise = (program["recommended_cap_mib"] for program in report["programs"][:2])
@@ -52,6 +65,10 @@ def test_the_jobs_cap_is_the_sum_of_the_caps_that_overlap(cli, sample):
         (lambda data: data.pop("format"), "not a profile record"),
         (lambda data: data["host"]["mib"].pop(), "one value for each time"),
         (lambda data: data["processes"][0].update(pid="1"), "record.processes[0].pid"),
+        (lambda data: data["processes"][0].pop("gpu"), "record.processes[0].gpu: Field required"),
+        (lambda data: data["host"].update(ms=[0], mib=[-1]), "record.host.mib[0]: Input should be greater"),
+        (lambda data: data.update(duration_ms=10**400), "record.duration_ms: Input should be less"),
+        (lambda data: data.update(finished="no"), "record.finished: Input should be a valid boolean"),
     ],
 )
 def test_a_newer_or_damaged_record_is_refused(cli, altered, change, message):
