@@ -142,7 +142,7 @@ class LocalExecutor:
             self._admission = None
 
     def _start(self, attempt: Attempt, job: Job) -> None:
-        argv = ["/bin/sh", "-c", os.fsdecode(_encoded(attempt.job.command))]
+        argv = [attempt.job.shell, "-c", os.fsdecode(_encoded(attempt.job.command))]
         try:
             self._orphan_killer = self._orphan_killer or orphan_killer.OrphanKiller(self._hold)
             process = job.spawn(argv, log_file=attempt.log, folder=self._folder)

@@ -1,17 +1,13 @@
 """Which files make up a Compose project, and whether Compose will read ours."""
 
-import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from dotenv.parser import parse_stream
-
 from gpu_share._compose.document import at, documents, items, scalar
-from gpu_share._sizes import MIB
-from gpu_share._text import read_text
+from gpu_share._settings import env_file
 
-_USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_USUAL_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 # Compose reads the first of these that exists.
 _OVERRIDES = (
     "compose.override.yml",
@@ -22,9 +18,13 @@ _OVERRIDES = (
 _DEEPEST_INCLUDE = 20
 
 
-def find(folder: Path) -> list[Path]:
-    """The file that Compose would pick in a folder, if there is one."""
-    return _first(folder, _USUAL_NAMES)
+def find() -> list[Path]:
+    """The file that Compose would pick, in the current folder or else the nearest above it, if there is one."""
+    try:
+        above = Path.cwd().parents
+    except OSError:  # the current folder has been removed
+        return []
+    return next(filter(None, (_first(folder, _USUAL_NAMES) for folder in (Path(), *above))), [])
 
 
 def usual_override(folder: Path) -> list[Path]:
@@ -33,7 +33,7 @@ def usual_override(folder: Path) -> list[Path]:
 
 
 def _first(folder: Path, names: Sequence[str]) -> list[Path]:
-    return [folder / name for name in names if (folder / name).is_file()][:1]
+    return [folder / name for name in names if os.path.isfile(folder / name)][:1]
 
 
 def listed(values: Mapping[str, str]) -> list[Path]:
@@ -50,7 +50,9 @@ def why_unread(output: Path, project: Sequence[Path], values: Mapping[str, str])
         if os.path.realpath(output) in map(os.path.realpath, files):
             return None
         return f"Compose will not read {output}, so no cap will hold, until you add it to COMPOSE_FILE"
-    if project and os.path.realpath(project[0]) not in map(os.path.realpath, find(output.parent)):
+    if project and os.path.realpath(project[0]) not in map(
+        os.path.realpath, _first(output.parent, _USUAL_NAMES)
+    ):
         return f"Compose will not add {output} to {project[0]} by itself, so no cap holds until you name both with -f"
     names = [name for name in _OVERRIDES if name == output.name or (output.parent / name).is_file()]
     if len(names) == 1:
@@ -61,11 +63,25 @@ def why_unread(output: Path, project: Sequence[Path], values: Mapping[str, str])
     )
 
 
-def variables(env_file: Path | None, environ: Mapping[str, str]) -> dict[str, str]:
-    """What Compose puts in place of `${NAME}`. Used to count replicas and GPUs, and never written."""
-    text = read_text(env_file, limit=MIB, what="the settings file") if env_file else ""
-    bindings = parse_stream(io.StringIO(text))
-    return {each.key: each.value for each in bindings if each.key and each.value} | dict(environ)
+def usual_env_files(given: Sequence[Path], environ: Mapping[str, str]) -> list[Path]:
+    """The `.env` files that Compose reads: the current folder's unless given files, then the project's."""
+    here = [] if given else _first(Path(), [".env"])
+    project = given or listed(variables(here, environ)) or find()
+    beside = _first(project[0].parent, [".env"]) if project else []
+    return here + [file for file in beside if not any(map(file.samefile, here))]
+
+
+def has_settings(file: Path) -> bool:
+    """Whether a `.env` file is for us too, and not for Compose alone."""
+    return any(env_file.read(str(file), os.environ))
+
+
+def variables(env_files: Sequence[Path], environ: Mapping[str, str]) -> dict[str, str]:
+    """What Compose puts in place of `${NAME}`; the first file outranks the next. Never written."""
+    values = dict(environ)
+    for file in env_files:
+        values = env_file.variables(str(file), values) | values
+    return values
 
 
 def with_included(files: Sequence[Path], values: Mapping[str, str]) -> tuple[list[Path], list[str]]:

@@ -20,7 +20,9 @@ static void *start(void *unused) {
   int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
   if (init && init() == 0) {
     card_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");
-    list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
+    /* Early 535 drivers, which lack this later call, have longer records in the third version. */
+    if (dlsym(library, "nvmlDeviceGetRunningProcessDetailList"))
+      list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
     if (!list_processes) list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v2");
   }
   dlerror();
