@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -135,18 +136,18 @@ class Bench:
     def show_times(self, label: str, arguments: list[str], rounds: int) -> None:
         """Modes take turns, so that a drift of the machine falls on all of them."""
         times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        modes = self.modes(BARE, GUARD, PEER)
+        modes = self.modes(BARE, GUARD, PRODUCT, PEER)
         for _ in range(rounds):
             for mode in list(modes):
                 _, result = self.run(Case(label, mode, [self.program(), *arguments], seconds=15))
                 if "end" in result:
                     print(f"{label}, {mode}: {result.pop('end')}")
                     modes.remove(mode)
-                for call, time in result.items():
-                    times[call][mode].append(time)
+                for call, taken in result.items():
+                    times[call][mode].append(taken)
         for call, by_mode in times.items():
             medians = {mode: statistics.median(values) for mode, values in by_mode.items()}
-            cells = (f"{mode} {time:,.2f} us ({time / medians[BARE]:.2f}x)" for mode, time in medians.items())
+            cells = (f"{mode} {each:,.2f} us ({each / medians[BARE]:.2f}x)" for mode, each in medians.items())
             print(f"{call + label:34} {'   '.join(cells)}")
 
 
@@ -188,12 +189,25 @@ def features(bench: Bench) -> None:
 
 
 def latency(bench: Bench) -> None:
-    bench.show_times("", ["start"], rounds=11)
+    bench.show_times("", ["start"], rounds=21)
     bench.show_times("", ["latency", "0"], rounds=5)
     bench.show_times(", 100,000 live", ["latency", "100000"], rounds=3)
 
 
-PARTS = {part.__name__: part for part in (routes, frameworks, job, features, latency)}
+def bystanders(bench: Bench) -> None:
+    """What a job adds to the start of a program that never uses CUDA."""
+    environs = {mode: bench.prepared(Case("", mode, ["true"]))[1] for mode in (BARE, GUARD)}
+    times: dict[str, list[float]] = defaultdict(list)
+    for _ in range(1000):
+        for mode, environ in environs.items():
+            began = time.perf_counter()
+            os.waitpid(os.posix_spawn("/bin/true", ["true"], environ), 0)
+            times[mode].append((time.perf_counter() - began) * 1000)
+    bare, guarded = (statistics.median(times[mode]) for mode in environs)
+    print(f"/bin/true: {bare:.2f} ms, in a job {guarded:.2f} ms: {guarded - bare:.2f} ms more")
+
+
+PARTS = {part.__name__: part for part in (routes, frameworks, job, features, latency, bystanders)}
 
 
 def main() -> None:

@@ -12,7 +12,36 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# All tests in these need a framework, and some import it as they are collected. Others are marked one by one.
+NEED_FRAMEWORKS = (
+    "frameworks/*",
+    "ray_cluster/test_a_dead_node.py",
+    "ray_cluster/test_two_nodes.py",
+    "profiling/test_example_pipeline.py",
+    "profiling/test_plots.py",
+    "profiling/test_tensor_findings.py",
+    "project/test_installing.py",
+    "project/test_ocrd_example.py",
+    "pytest_plugin/test_frameworks.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the tests that need a framework.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("quick") and any(map(collection_path.match, NEED_FRAMEWORKS))) or None
+
+
+def pytest_itemcollected(item):
+    if any(map(item.path.match, NEED_FRAMEWORKS)):
+        item.add_marker("framework")
+
+
 def pytest_configure(config):
+    if config.getoption("quick"):
+        config.option.markexpr = f"not framework and ({config.option.markexpr or 'not gpu'})"
     # A developer's own caps must not reach the processes that the tests start.
     for name in [name for name in os.environ if name.lstrip("_").upper().startswith("GPU_SHARE_")]:
         del os.environ[name]

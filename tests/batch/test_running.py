@@ -147,6 +147,7 @@ def test_without_retry_the_summary_blames_the_cap(desk):
     assert job["reason"] == "exit status 1, after its cap of 1GiB refused memory"
 
 
+@pytest.mark.framework
 def test_pytorch_is_rerun_after_its_own_out_of_memory_error(desk):
     code = "import torch; torch.empty(1500 << 20, dtype=torch.uint8, device='cuda')"
     line = shlex.join([sys.executable, "-c", code])

@@ -35,6 +35,7 @@ CHILDREN = """
 """
 
 
+@pytest.mark.framework
 def test_apply_is_quiet_starts_nothing_and_works_twice_from_any_thread(simulate):
     gpu = simulate()
     done = gpu.python("""
@@ -84,6 +85,7 @@ def test_the_hook_survives_a_program_that_imports_our_dependencies_first(simulat
     assert (done.stdout, done.stderr) == ("1728\n", "")
 
 
+@pytest.mark.framework
 def test_a_bad_variable_stops_a_frameworks_import_and_is_shown_to_other_programs(simulate):
     gpu = simulate()
     code = """

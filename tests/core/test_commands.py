@@ -1,6 +1,8 @@
 import json
 import sys
 
+import pytest
+
 from rig import Card
 
 COMMAND = [sys.executable, "-m", "gpu_share"]
@@ -35,6 +37,7 @@ def check(gpu, *arguments, **options):
     return done.returncode, json.loads(done.stdout)["results"]
 
 
+@pytest.mark.framework
 def test_check_proves_the_cap_for_both_frameworks(simulate):
     gpu = simulate()
     status, results = check(
@@ -45,6 +48,7 @@ def test_check_proves_the_cap_for_both_frameworks(simulate):
     assert max(result["shown"] for result in results) == gpu.peak() << 20
 
 
+@pytest.mark.framework
 def test_check_fails_when_the_card_shows_more_than_the_cap(simulate):
     variables = {LIMIT: "2g", "GPU_SHARE_GUARD": "off", "GPU_SHARE_OVERHEAD": "0"}
     status, [result] = check(simulate(), "--framework", "torch", env=variables, framework="torch")
@@ -66,6 +70,7 @@ def test_check_fails_when_nothing_could_be_checked(simulate):
     assert "no cap is set" in gpu.run([*COMMAND, "check"], check=False).stderr
 
 
+@pytest.mark.framework
 def test_check_fails_for_a_job_limit_without_the_guard(simulate):
     variables = {"GPU_SHARE_JOB_LIMIT": "2g", "GPU_SHARE_GUARD": "off"}
     status, [result] = check(simulate(), "--framework", "torch", env=variables, framework="torch")

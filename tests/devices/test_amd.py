@@ -9,7 +9,7 @@ from gpu_share._devices import amd
 
 @pytest.fixture
 def topology(tmp_path, monkeypatch):
-    monkeypatch.setenv(amd.ROOT, str(tmp_path))
+    monkeypatch.setenv("_GPU_SHARE_AMD_ROOT", str(tmp_path))
     return Topology(tmp_path)
 
 

@@ -44,11 +44,13 @@ def test_hidden_and_filtered_cards_appear_only_with_all_and_then_with_the_reason
     assert f"{site.gpu.uuid(2)} is unusable: hidden by CUDA_VISIBLE_DEVICES='0,1'" in shown
 
 
+@pytest.mark.framework
 def test_a_card_too_old_for_the_installed_torch_is_filtered_out(simulate):
     site = Site(simulate(cards=[Card(4096, capability=(3, 5)), Card(4096, capability=(9, 0))]))
     assert [row["uuid"] for row in listing(site, "--framework", "torch")] == [site.gpu.uuid(1)]
 
 
+@pytest.mark.framework
 def test_a_cuda_build_of_tensorflow_passes_no_amd_card(simulate, tmp_path):
     site, topology = Site(simulate(cards=[Card(4096, capability=(9, 0))])), Topology(tmp_path)
     topology.add()

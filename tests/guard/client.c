@@ -81,7 +81,21 @@ static int run_threads(uint64_t round_count, uint64_t forks) {
   return faults;
 }
 
+static void *retain_and_release(void *address) {
+  for (uint64_t round = 0, handle; round < 300; round++)
+    faults += CALL("cuMemRetainAllocationHandle", &handle, address, 0) || CALL("cuMemRelease", handle, 0, 0);
+  return NULL;
+}
+
+static int run_retainers(uint64_t address) {
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, retain_and_release, (void *)address);
+  for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+  return faults;
+}
+
 static int perform(const char *symbol, const uint64_t *a) {
+  if (!strcmp(symbol, "retainers")) return run_retainers(a[0]);
   if (!strcmp(symbol, "threads")) return run_threads(a[0], a[1]);
   if (strcmp(symbol, "fork")) return find(symbol)(a[0], a[1], a[2], a[3], a[4], a[5]);
   pid_t child = fork();

@@ -1,34 +1,46 @@
-"""The C client and the guard, both built with the sanitizers and with warnings as errors."""
+"""The C client and the guard, built with each sanitizer and with warnings as errors."""
 
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from gpu_share import _page
 from gpu_share._sizes import MIB, parse_amount, parse_limit
 from gpu_share_adapters import guard
 from gpu_share_adapters.guard import _build, _files
 from guard.client import Client
 from rig import build
 
-SANITIZED = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Werror"]
+SOURCES = Path(guard.__file__).with_name("src")
+CLIENT = Path(__file__).with_name("client.c")
+WARNINGS = ["-Werror", "-Wshadow", "-Wconversion"]
+OPTIONS = {
+    "ASAN_OPTIONS": "detect_leaks=0",
+    "TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0",
+}
+# Older sanitizers cannot place their shadow memory among the wider random addresses of newer kernels.
+FIXED_ADDRESSES = ["setarch", "-R"]
 
 
-@pytest.fixture(scope="session")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("guard")
-    _build.compile_guard(folder / _build.LIBRARY, [*SANITIZED, "-Wshadow", "-Wconversion"])
-    _build.compile_preload(folder / _build.PRELOAD, ["-Werror", "-Wshadow", "-Wconversion"])
-    source, headers = Path(__file__).with_name("client.c"), Path(guard.__file__).with_name("src")
-    command = ["cc", *SANITIZED, "-D_GNU_SOURCE", "-pthread", f"-I{headers}", source]
-    subprocess.run([*command, "-o", folder / "client", "-ldl"], check=True)
+@pytest.fixture(scope="session", params=["address,undefined", "thread"])
+def built(request):
+    flags = ["-O1", "-g", f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
+
+    def make(folder):
+        _build.compile_guard(folder / _build.LIBRARY, [*flags, *WARNINGS])
+        _build.compile_preload(folder / _build.PRELOAD, WARNINGS)
+        command = ["cc", *flags, "-Werror", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", CLIENT]
+        subprocess.run([*command, "-o", folder / "client", "-ldl"], check=True)
+        subprocess.run([*command, "-DLINKED", driver, "-o", folder / "linked-client", "-ldl"], check=True)
+
     driver = build.libraries() / build.DRIVER
-    subprocess.run([*command, "-DLINKED", driver, "-o", folder / "linked-client", "-ldl"], check=True)
-    return folder
+    sources = [Path(__file__), Path(_build.__file__), CLIENT, *sorted(SOURCES.glob("*/*.[ch]"))]
+    return build.cached(f"guard-{request.param[:6]}", sources, make)
 
 
 @pytest.fixture
-def guarded(built, tmp_path, monkeypatch):
+def guarded(built, monkeypatch):
     """Starts a client behind the sanitized guard. A finding ends it, which fails its next call."""
     monkeypatch.setattr(_files, "BUILT", str(built))
 
@@ -39,21 +51,34 @@ def guarded(built, tmp_path, monkeypatch):
             unified,
             retain and parse_amount(retain, zero=True),
         )
-        environ = gpu.env(TMPDIR=tmp_path, ASAN_OPTIONS="detect_leaks=0", **dict(env))
+        environ = gpu.env(
+            ASAN_OPTIONS="detect_leaks=0",
+            TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0",
+            **dict(env),
+        )
         program = built / ("linked-client" if way == "linked" else "client")
-        argv = [program, way if way.startswith("lib") else "libcuda.so.1"]
+        argv = [*FIXED_ADDRESSES, program, way if way.startswith("lib") else "libcuda.so.1"]
         return Client(gpu.start(argv, env=guard.environment(config, environ)), way)
 
     return start
 
 
 @pytest.fixture
-def job(tmp_path):
+def job():
     """The variables of a new job, optionally inside another."""
 
     def start(gpu, limit, inside=()):
-        environ = gpu.env(TMPDIR=tmp_path, **dict(inside))
+        environ = gpu.env(**dict(inside))
         guard.start_job(parse_limit(limit), environ)
         return {name: value for name, value in environ.items() if name.startswith("_GPU_SHARE_")}
 
     return start
+
+
+@pytest.fixture(autouse=True)
+def _no_pages_left():
+    """Each page holds a descriptor and a copy of the guard."""
+    yield
+    for page in list(_page._open.values()):
+        _page.discard(page)
+        _page.folder.remove(page.folder)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import struct
 import time
 
 import pytest
@@ -152,3 +153,18 @@ def test_racing_members_killed_at_any_moment_never_pass_the_limit_or_block_it(si
         survivor.call("cuCtxSynchronize")
         assert survivor.memory_info()[0] == 3072 - 300
     assert 2900 < gpu.peak() <= 3072
+
+
+def test_a_new_member_leaves_the_slot_of_a_dying_one_alone(simulate, guarded, job):
+    """A process without a lock whose memory NVML still shows: as between the two steps of its end."""
+    gpu = simulate()
+    env = job(gpu, "2GiB")
+    dying = guarded(gpu).start()
+    dying.allocate(1000)
+    slot = struct.pack(
+        "=q24x16si", 1300 << 20, bytes.fromhex(gpu.uuid()[4:].replace("-", "")), dying.process.pid
+    )
+    with open(f"{env['_GPU_SHARE_JOB']}/members", "r+b") as members:
+        members.seek(24)
+        members.write(struct.pack("=I36x", 1) + slot)
+    assert guarded(gpu, env=env, overhead=0).start().memory_info()[0] == 448

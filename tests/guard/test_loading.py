@@ -110,6 +110,7 @@ def test_a_library_may_start_cuda_while_it_is_being_loaded(simulate, tmp_path):
     run(simulate(), code, timeout=60)
 
 
+@pytest.mark.framework
 def test_pytorchs_own_allocator_gets_unified_memory_above_the_card_up_to_the_cap(simulate):
     code = """
         load("200%", unified_memory=True)

@@ -1,6 +1,7 @@
 """Every way to take device memory is counted and refused, however the program finds the call."""
 
 import struct
+from dataclasses import replace
 
 import pytest
 
@@ -162,3 +163,28 @@ def test_each_refusal_and_the_peak_are_on_the_jobs_page(simulate, guarded, job, 
     [member] = page.members()
     assert (page.refusals, member.refusals, member.pid) == (2, 2, client.process.pid)
     assert (member.is_on(gpu.uuid()), member.peak, member.cap) == (True, 332 * MIB, 1024 * MIB)
+
+
+@pytest.mark.parametrize(("strict", "result"), [(False, 0), (True, 800)])
+def test_a_newer_version_of_a_hooked_call_is_said_and_under_strict_refused(
+    simulate, guarded, job, strict, result
+):
+    gpu = simulate()
+    env = job(gpu, "1GiB")
+    [page] = _page.around(env)
+    page.change(replace(page.limits, strict=strict))
+    client = guarded(gpu, env={**env, "SIMULATED_NEWER_DRIVER": "1"}, way="cuGetProcAddress").start()
+    assert [client.result("cuMemAlloc_v2", OUT, MIB) for _ in range(2)] == [result] * 2
+    assert client.finish().count("the driver's cuMemAlloc is newer than this guard") == 1
+
+
+def test_threads_that_retain_and_release_one_handle_lose_no_count(simulate, guarded):
+    client = guarded(simulate(nvml="missing"), "1GiB", overhead=300).start()
+    made = client.call("cuMemCreate", OUT, 512 * MIB, placement(), 0)
+    address = client.call("cuMemAddressReserve", OUT, 512 * MIB, 0, 0, 0)
+    client.call("cuMemMap", address, 512 * MIB, 0, made, 0)
+    client.call("cuMemRelease", made)
+    assert client.result("retainers", address) == 0
+    assert client.memory_info()[0] == 212
+    client.call("cuMemUnmap", address, 512 * MIB)
+    assert client.memory_info()[0] == 724

@@ -15,8 +15,15 @@ void *__libc_malloc(size_t);
 int allocations;
 void *malloc(size_t size) { return allocations += 1 + cache[0], __libc_malloc(size); }
 """
-COUNTS = '#include <dlfcn.h>\n#include <stdio.h>\nint main() { int n = *(int *)dlsym(0, "allocations"); printf("%d\\n", n); }'
-OPENS = '#include <dlfcn.h>\nint main() { return !dlopen("libplugin.so", RTLD_NOW) || !dlopen("$ORIGIN/lib/libplugin.so", RTLD_NOW); }'
+COUNTS = """
+#include <dlfcn.h>
+#include <stdio.h>
+int main() { int before = *(int *)dlsym(0, "allocations"); printf("%d ", before); }
+"""
+OPENS = """
+#include <dlfcn.h>
+int main() { return !dlopen("libplugin.so", RTLD_NOW) || !dlopen("$ORIGIN/lib/libplugin.so", RTLD_NOW); }
+"""
 
 
 def compile_c(target, source, *flags):

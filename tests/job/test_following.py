@@ -75,7 +75,8 @@ def test_a_job_that_changes_its_user_still_shares_its_limit(tmp_path):
         for path in (Path(name), *Path(name).iterdir()):
             path.chmod(0o777)
         desk, as_nobody = Desk(gpu), "setpriv --reuid 65534 --regid 65534 --clear-groups" * (not os.geteuid())
-        line = f"fill {DRIVER} hold | {{ read _; stat -c %a $_GPU_SHARE_JOB/.. $_GPU_SHARE_JOB $_GPU_SHARE_JOB/members; {as_nobody} fill; echo $?; }}"
+        modes = "cd $_GPU_SHARE_JOB; stat -c %a .. . members"
+        line = f"fill {DRIVER} hold | {{ read _; {modes}; {as_nobody} fill; echo $?; }}"
         job = desk.start_shell(line, env={"TMPDIR": tmp_path}, umask=0o077)
         assert [job.stdout.readline().strip() for _ in range(4)] == ["711", "755", "666", "3"]
         assert job.communicate()[1] == "CUDA error 2\n"
@@ -158,6 +159,7 @@ def test_profile_holds_the_caps_and_the_ram_limit_as_run_does(desk):
 
 
 def test_a_socket_from_systemd_is_for_the_job(desk):
-    line = "LISTEN_PID=$$ LISTEN_FDS=1 exec gpu-share run --memory 2GiB sh -c 'echo $((LISTEN_PID - $$)); cat <&3' 3<jobs"
+    server = "sh -c 'echo $((LISTEN_PID - $$)); cat <&3'"
+    line = f"LISTEN_PID=$$ LISTEN_FDS=1 exec gpu-share run --memory 2GiB {server} 3<jobs"
     desk.write("jobs", "heard\n")
     assert desk.gpu.run(["sh", "-c", line], env=desk.variables).stdout == "0\nheard\n"

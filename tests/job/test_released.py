@@ -58,7 +58,7 @@ def test_the_two_versions_share_a_card_without_overbooking_it(desk, released, fi
 @pytest.mark.parametrize("launcher_is_released", [True, False])
 def test_a_python_of_one_version_keeps_to_the_job_of_the_other(desk, released, launcher_is_released):
     launcher, inner = (released, sys.executable)[:: 1 if launcher_is_released else -1]
-    code = "import gpu_share; from rig import cuda; gpu_share.apply(); cuda.start(); print(cuda.fill(), gpu_share.report().guard)"
+    code = "import gpu_share as g; from rig import cuda; g.apply(); cuda.start(); print(cuda.fill(), g.report().guard)"
     beside = f"sleep 100 | fill libcuda.so.1 hold | {{ read _; {inner} -c '{code}' 2>&1 | tail -1; }}"
     job = run(desk, launcher, "--memory", "2GiB", "sh", "-c", f"{inner} -c '{code}'; {beside}")
     assert job.stdout.readline().split() == [GIB_2, "True"]

@@ -7,7 +7,7 @@ import pytest
 
 from job.desk import DRIVER, ESCAPE, GIB_2, PROGRAMS, STRICT, Desk
 
-LATE_KERNELS = "from rig import cuda; cuda.start(); cuda.fill(); cuda.ask(cuda.c_void_p, 'cuLibraryLoadData', 0); input()"
+LATE_KERNELS = "from rig.cuda import *; start(); fill(); ask(c_void_p, 'cuLibraryLoadData', 0); input()"
 UNGUARDED = (
     r"gpu-share: process \d+ \(fill\) holds [\d,]+ MiB on GPU-\w+ without the guard.*LD_PRELOAD was dropped.*"
 )

@@ -114,6 +114,7 @@ def test_the_record_survives_the_profilers_own_death(profiler, cli):
 
 
 @pytest.mark.parametrize("nvml", ["foreign", "unlisted", "unsized"])
+@pytest.mark.framework
 def test_without_per_process_figures_the_cards_total_is_shown_and_never_zero(profiler, nvml):
     p = profiler(nvml=nvml)
     code = """
@@ -173,6 +174,7 @@ def test_caps_that_fail_the_second_run_are_not_written(profiler):
     assert not (p.folder / "caps.env").exists()
 
 
+@pytest.mark.framework
 def test_pytorchs_cap_comes_from_what_was_live_not_from_its_cache(profiler):
     p = profiler()
     (p.folder / "caps.env").write_text("# mine\nOTHER=1\n")
@@ -201,6 +203,7 @@ def test_pytorchs_cap_comes_from_what_was_live_not_from_its_cache(profiler):
     ).read_text() == f"# mine\nOTHER=1\nGPU_SHARE_MEMORY_LIMIT__MY_OCR={cap}MiB\n"
 
 
+@pytest.mark.framework
 def test_tensorflows_cap_comes_from_its_live_bytes_not_from_its_block_and_it_stays_configurable(profiler):
     p = profiler()
     code = """
@@ -224,6 +227,7 @@ def test_tensorflows_cap_comes_from_its_live_bytes_not_from_its_block_and_it_sta
     assert allocator["live"]["mib"][-1] < allocator["peak"]["mib"][-1]
 
 
+@pytest.mark.framework
 def test_jaxs_cap_comes_from_its_live_bytes_not_from_what_it_preallocates(profiler):
     p = profiler()
     code = """
@@ -241,6 +245,7 @@ def test_jaxs_cap_comes_from_its_live_bytes_not_from_what_it_preallocates(profil
     assert report["verification"]["passed"]
 
 
+@pytest.mark.framework
 def test_tensors_are_analysed_in_forked_workers_and_after_an_error(profiler):
     p = profiler()
     code = """

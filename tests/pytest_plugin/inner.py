@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 import rig
 
 PRELUDE = "import os, sys, pytest\nfrom rig import cuda\nMIB = 1 << 20\n"
+# Each of these would be loaded by every worker too.
+UNUSED_PLUGINS = {"PYTEST_ADDOPTS": "-p no:hypothesispytest -p no:doctest -p no:pastebin"}
 # Contexts on the simulated cards take 300 MiB, so shares can be small and are easy to work out.
 SMALL_OVERHEAD = {"GPU_SHARE_OVERHEAD": "320MiB"}
 
@@ -51,12 +53,18 @@ class Project:
             (folder / f"{name}.py").write_text(PRELUDE + textwrap.dedent(code))
 
     def command(self, *arguments: str) -> list[str]:
-        return [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", "--junitxml=out.xml", *arguments]
+        return [sys.executable, "-m", "pytest", "--junitxml=out.xml", *arguments]
 
     def variables(self, env: dict | None = None) -> dict:
         ledger = (self.gpu.folder if self.gpu else self.folder) / "ledger"
         inherited = {name: None for name in os.environ if name.startswith("PYTEST_")}
-        return {**inherited, "GPU_SHARE_STATE_DIR": str(ledger), "COLUMNS": "200", **(env or {})}
+        return {
+            **inherited,
+            "PYTEST_ADDOPTS": UNUSED_PLUGINS,
+            "GPU_SHARE_STATE_DIR": str(ledger),
+            "COLUMNS": "200",
+            **(env or {}),
+        }
 
     def run(self, *arguments: str, env: dict | None = None, framework: str | None = None) -> Result:
         (self.folder / "out.xml").unlink(missing_ok=True)

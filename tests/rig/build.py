@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -52,15 +53,21 @@ STAND_INS = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcudn
 @functools.cache
 def libraries() -> Path:
     """The folder of the built libraries."""
+    return cached("driver", [Path(__file__), *sorted(HERE.glob("*/*.[ch]"))], _build)
+
+
+def cached(name: str, sources: list[Path], make: Callable[[Path], None]) -> Path:
+    """A folder that `make` has filled, once for each state of `sources` among all runs and workers."""
     cache = Path(tempfile.gettempdir(), f"simulated-gpu-{os.getuid()}")
     cache.mkdir(exist_ok=True)
-    folder = cache / _fingerprint()
-    with (cache / "lock").open("w") as lock:
+    fingerprint = hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    folder, unfinished = cache / f"{name}-{fingerprint}", cache / f"{name}-unfinished"
+    with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
-            unfinished = cache / "unfinished"
             shutil.rmtree(unfinished, ignore_errors=True)
-            _build(unfinished)
+            unfinished.mkdir()
+            make(unfinished)
             unfinished.rename(folder)
     return folder
 
@@ -78,11 +85,6 @@ def _build_programs(folder: Path) -> None:
         rest = [each for flag in flags for each in (linked if flag == "linked" else [flag])]
         command = ["cc", "-O1", "-D_GNU_SOURCE", "-o", folder / "programs" / name, HERE / "programs" / source]
         subprocess.run([*command, *rest], check=True)
-
-
-def _fingerprint() -> str:
-    sources = [Path(__file__), *sorted(HERE.glob("*/*.[ch]"))]
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
 def _build(folder: Path) -> None:

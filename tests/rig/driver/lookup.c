@@ -45,7 +45,11 @@ static void *for_stream(const char *symbol, uint64_t flags) {
   return per_thread ?: own(symbol, "");
 }
 
+/* What a later driver might bring: a version of a call that nobody knows yet. */
+static int newer_allocation(void **out, size_t size) { return sim_allocate("cuMemAlloc_v9", out, size); }
+
 static void *find(const char *name, int version, uint64_t flags) {
+  if (getenv("SIMULATED_NEWER_DRIVER") && version == DRIVER_VERSION && !strcmp(name, "cuMemAlloc")) return newer_allocation;
   for (int revision = NEWEST_REVISION; revision > 1; revision--) {
     char symbol[128];
     snprintf(symbol, sizeof symbol, "%s_v%d", name, revision);

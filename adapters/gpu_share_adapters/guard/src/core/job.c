@@ -25,6 +25,13 @@ static bool try_slot(Job *job, Slot *slot) {
   return false;
 }
 
+/* From here on only the mapping keeps the lock, and a forked child does not get that. */
+static void leave_lock_to_mapping(Job *job) {
+  madvise(job->members, sizeof *job->members, MADV_DONTFORK);
+  close(job->file);
+  job->file = page_open_members(job->folder);
+}
+
 static int take_slot(Job *job) {
   if (!(job->members = page_map(job->folder, &job->file))) return errno;
   for (uint32_t at = 0; at < SLOTS; at++) {
@@ -39,9 +46,11 @@ static int take_slot(Job *job) {
     job->slot = slot;
     uint32_t seen = job->members->slots_in_use;
     while (seen <= at && !atomic_compare_exchange_weak(&job->members->slots_in_use, &seen, at + 1)) continue;
+    leave_lock_to_mapping(job);
     return 0;
   }
-  job_after_fork(&(Job){.members = job->members, .file = job->file});
+  munmap(job->members, sizeof *job->members);
+  close(job->file);
   job->members = NULL;
   return EUSERS;
 }
@@ -92,11 +101,7 @@ void job_reap(Job *job, void *card) {
   }
 }
 
-/* The descriptor and the mapping would each keep the parent's slot alive. */
 void job_after_fork(Job *joined) {
-  for (Job *job = joined; job; job = job->next) {
-    if (!job->members) continue;
-    munmap(job->members, sizeof *job->members);
-    close(job->file);
-  }
+  for (Job *job = joined; job; job = job->next)
+    if (job->members) close(job->file);
 }

@@ -35,6 +35,8 @@ Members *page_map(const char *folder, int *file) {
   return NULL;
 }
 
+int page_open_members(const char *folder) { return open_in(folder, MEMBERS_FILE, O_RDWR, &(size_t){0}); }
+
 /* The file is replaced, never changed, so its size holds. */
 char *page_read(const char *folder) {
   size_t size;

@@ -26,6 +26,7 @@ _Static_assert(sizeof(Members) == 64 + SLOTS * 64, "as in members.py");
 
 /* Map the members of the page in `folder`. NULL, with errno set, if that fails; else `*file` is left open. */
 Members *page_map(const char *folder, int *file);
+int page_open_members(const char *folder);
 /* The text of the limits, for the caller to free. NULL, with errno set, if it cannot be read. */
 char *page_read(const char *folder);
 bool page_is_known(const char *text);
