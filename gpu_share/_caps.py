@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gpu_share._devices import Card
+from gpu_share._devices import NVIDIA, Card
 from gpu_share._errors import OversubscriptionError, SettingsError
 from gpu_share._page import Bound
 from gpu_share._sizes import KIB, MIB, Amount, Limit, mib, spell
@@ -21,6 +21,7 @@ FIELDS = ("memory_limit", "memory_fraction", "job_limit")
 
 # A context holds a stack for every thread that the card can keep resident: 518 MiB for an H100's 270,336.
 _CONTEXT_PER_THREAD = 2 * KIB
+_STACK_PER_THREAD = KIB
 _UNKNOWN_CONTEXT = 512 * MIB
 # Kernels of the framework, cuBLAS, cuDNN, cuFFT and cuSOLVER added 348 MiB on an H100.
 LIBRARIES = 384 * MIB
@@ -34,6 +35,8 @@ class Cap:
     size: int
     overhead: int
     source: str
+    #: Whether `overhead` only stands in until the guard has measured the real one.
+    measured: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,26 @@ class Holder:
     final_limit: int | None = None
 
 
-def overhead(settings: Settings, card: Card) -> int:
-    """What the context and the libraries will take on this card, outside any allocator."""
+def is_measured(settings: Settings, card: Card) -> bool:
+    """Whether the guard is expected to measure the overhead, so that nothing need be held back for it."""
+    return settings.overhead is None and settings.guard != "off" and card.vendor == NVIDIA
+
+
+def stacks(card: Card) -> int:
+    """The kernel stacks in a new context, which LEAN_CONTEXT starts without."""
+    return (card.resident_threads or 0) * _STACK_PER_THREAD
+
+
+def overhead(settings: Settings, card: Card, *, measured: bool | None = None) -> int:
+    """What a process is expected to hold outside any allocator, before that can be seen.
+
+    Where it will be `measured` that is a bare context. Otherwise the libraries must be allowed for too.
+    """
     if settings.overhead is not None:
         return settings.overhead
     context = card.resident_threads * _CONTEXT_PER_THREAD if card.resident_threads else _UNKNOWN_CONTEXT
+    if is_measured(settings, card) if measured is None else measured:
+        return context - (stacks(card) if settings.lean_context else 0)
     return context + LIBRARIES
 
 
@@ -86,7 +104,9 @@ def lowest(given: Iterable[Bound], index: int, card: Card) -> tuple[int, str] | 
     )
 
 
-def cap(settings: Settings, index: int, card: Card, given: Iterable[Bound] | None = None) -> Cap | None:
+def cap(
+    settings: Settings, index: int, card: Card, given: Iterable[Bound] | None = None, *, guarded: bool = True
+) -> Cap | None:
     """One process's cap on a GPU, by the `given` limits of its control page or else by the settings.
 
     Raises SettingsError if it cannot work on this card.
@@ -94,9 +114,10 @@ def cap(settings: Settings, index: int, card: Card, given: Iterable[Bound] | Non
     least = lowest(bounds(settings).values() if given is None else given, index, card)
     if least is None:
         return None
-    found = Cap(least[0], overhead(settings, card), least[1])
+    measured = guarded and is_measured(settings, card)
+    found = Cap(least[0], overhead(settings, card, measured=measured), least[1], measured)
     _refuse_above_card(settings, found, index, card)
-    _refuse_below_overhead(found, index)
+    _refuse_below_overhead(found, index, card)
     retained(settings, found.size)
     return found
 
@@ -161,9 +182,15 @@ def _refuse_above_card(settings: Settings, found: Cap, index: int, card: Card) -
         )
 
 
-def _refuse_below_overhead(found: Cap, index: int) -> None:
+def _refuse_below_overhead(found: Cap, index: int, card: Card) -> None:
+    """Only the stacks are certain. Between them and what a context really takes, the guard refuses the context."""
     least = least_cap(found.overhead)
-    if found.size < least:
+    if found.measured and found.size <= stacks(card):
+        raise SettingsError(
+            f"{found.source} gives {mib(found.size)} on GPU {index}, which is below the overhead: a context takes "
+            f"about {mib(2 * stacks(card))} as it starts. Write at least that"
+        )
+    if not found.measured and found.size < least:
         raise SettingsError(
             f"{found.source} gives {mib(found.size)} on GPU {index}, which is below the overhead: the context and "
             f"libraries take about {mib(found.overhead)}. The least that works is {least // MIB}MiB; if this "

@@ -25,6 +25,9 @@ def watch(watcher: "Watcher") -> None:
         _import_hook.after_import(
             "subprocess", lambda module: _wrap(module.Popen, "_execute_child", _POPEN_POSITION)
         )
+        _import_hook.after_import(
+            "multiprocessing.util", lambda module: _wrap(module, "spawnv_passfds", None)
+        )
         for name, position in _POSITIONS.items():
             if hasattr(os, name):
                 _wrap(os, name, position)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Protocol
 
@@ -17,6 +17,8 @@ class Share:
     """The cap less the overhead and less other allocators' part, above zero. None if the GPU has no cap."""
     total: int | None
     """The card's size as the framework sees it: the guard shows the cap. None if nothing tells it."""
+    card: int | None = field(default=None, compare=False)
+    """The card's real size, of which a fraction that the program sets itself is meant."""
 
     @property
     def fraction(self) -> float | None:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gpu_share._sizes import MIB
-from gpu_share.adapter import Allocator
+from gpu_share_adapters._hints import OwnAllocator
 
 CUDA = "CUDAExecutionProvider"
 _STRATEGIES = {"kNextPowerOfTwo": 0, "kSameAsRequested": 1}
+# What its libraries take beside the context. docs/caps.md says how that was measured.
+_RESERVE = 192 * MIB
 _LEAST_ARENA = 2 * MIB
 # The serialised model y = Expand(x: float[1], s: int64[1]), which allocates as much as it is told to.
 _EXPAND = bytes.fromhex(
@@ -22,7 +24,9 @@ class Arenas:
     def __init__(self, ort: Any, device: int, register: Callable[..., None]) -> None:
         self._ort, self._device, self._register = ort, device, register
         # No `held` or `live`: Python has no way to ask an arena.
-        self.allocator = Allocator(trim=self.trim)
+        self.allocator = OwnAllocator(
+            trim=self.trim, reserve=_RESERVE, give_back=self.trim, library="libonnxruntime"
+        )
         self.size: int | None = None
         self.shared = 0
         self.private: list[int] = []
@@ -73,9 +77,13 @@ class Arenas:
 def use_shared_arena(options: Any, *, wanted: bool = True) -> None:
     """Set the entry in SessionOptions only if it differs, since overwriting one prints a warning."""
     key, value = "session.use_env_allocators", str(int(wanted))
-    try:
-        current = options.get_session_config_entry(key)
-    except RuntimeError:
-        current = "0"
-    if current != value:
+    if config_entry(options, key) != value:
         options.add_session_config_entry(key, value)
+
+
+def config_entry(options: Any, key: str) -> str:
+    """An entry of SessionOptions, which may be None."""
+    try:
+        return str(options.get_session_config_entry(key)) if options else "0"
+    except RuntimeError:
+        return "0"

@@ -13,7 +13,8 @@ from typing import Any
 
 from gpu_share import adapter
 from gpu_share._sizes import MIB
-from gpu_share.adapter import Allocator, Share
+from gpu_share.adapter import Share
+from gpu_share_adapters._hints import OwnAllocator, fill_size
 from gpu_share_adapters._patching import annotated, wrap
 
 Malloc = Callable[[int], Any]
@@ -27,26 +28,37 @@ class _Gpu:
             cuda.runtime.free(0)  # starts the context that the coming allocation would
         self._driver, self._context, self._pid = cuda.driver, cuda.driver.ctxGetCurrent(), os.getpid()
         self.size: int | None = None
+        self._enlargement = 1.0
         #: The limit that we last gave each pool. Any other value there is the program's own.
         self.limits: dict[Any, int] = {}
         self._own: dict[Any, int] = {}
+        #: The pools whose own limit is still the one that they were made with.
+        self._first: set[Any] = set()
         #: The only pool, while its limit needs no new thought.
         self.settled: Any = None
 
     def limit(self, pool: Any) -> None:
         """Give `pool` the lower of its own limit and what the others leave. This GPU must be current."""
         if (found := pool.get_limit()) != self.limits.get(pool):
+            (self._first.discard if pool in self.limits else self._first.add)(pool)
             self._own[pool] = found
         others = [other for other in [*self.limits] if other is not pool]
         size = self.size
         # Never zero, which means unlimited.
         ours = size and max(1, size - sum(other.total_bytes() for other in others))
-        self.limits[pool] = min(filter(None, (ours, self._own.get(pool))), default=0)
+        self.limits[pool] = min(filter(None, (ours, self._own_limit(pool))), default=0)
         pool.set_limit(size=self.limits[pool])
         self.settled = None if others or size != self.size else pool  # another thread may have resized it
 
+    def _own_limit(self, pool: Any) -> int:
+        """CuPy takes the percent in its variable of the card that it is shown, and the program means the real one."""
+        own = self._own.get(pool, 0)
+        is_percent = pool in self._first and os.environ.get("CUPY_GPU_MEMORY_LIMIT", "").endswith("%")
+        return int(own * self._enlargement) if is_percent else own
+
     def resize(self, share: Share) -> None:
         self.size, self.settled = share.size, None
+        self._enlargement = share.card / share.total if share.card and share.total else 1.0
         if share.size and self.held() > share.size:
             self.trim(0)
 
@@ -67,6 +79,11 @@ class _Gpu:
                 pool.free_all_blocks()
             if self.settled:
                 self.fill(self.settled, keep - self.settled.free_bytes())
+
+    def give_back(self) -> None:
+        with self._pools() as pools:
+            for pool in pools:
+                pool.free_all_blocks()
 
     def fill(self, pool: Any, size: int) -> None:
         """Put one block into the cache, if it fits. This GPU must be current."""
@@ -161,11 +178,15 @@ class Adapter(adapter.Adapter):
             gpu = _Gpu(self._cuda)
             gpu.limit(pool)  # from here on the pool counts, with what it already holds
             total = self._cuda.runtime.memGetInfo()[1] if self._cuda.runtime.is_hip else None
-            self.budget.claim(device, Allocator(gpu.held, gpu.live, gpu.resize, gpu.trim), total=total)
+            allocator = OwnAllocator(
+                gpu.held, gpu.live, gpu.resize, gpu.trim, retries=True, give_back=gpu.give_back
+            )
+            share = self.budget.claim(device, allocator, total=total)
             gpu.limit(pool)
             self._gpus[device] = gpu
             if gpu.size and not self.budget.allow_growth:
-                gpu.fill(pool, gpu.limits[pool] - pool.total_bytes())
+                size = fill_size(share, pool.total_bytes(), lambda: self._cuda.runtime.memGetInfo()[0])
+                gpu.fill(pool, min(size, gpu.limits[pool] - pool.total_bytes()))
 
     def _try_again(self, device: int, pool: Any, size: int) -> Any:
         """The pool has freed its own cache by now, but not that of the program's other pools."""

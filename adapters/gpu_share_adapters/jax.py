@@ -17,6 +17,7 @@ from gpu_share._errors import GpuShareError
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters._hints import OwnAllocator
 from gpu_share_adapters._patching import wrap
 
 _PLATFORMS = ("cuda", "rocm")
@@ -24,6 +25,8 @@ _BOUNDED_ALLOCATORS = ("default", "bfc", "vmm")
 _COUNTING_ALLOCATORS = ("default", "bfc", "cuda_async")
 _UNIFIED = "TF_FORCE_UNIFIED_MEMORY"
 _TOO_LATE = "it had started on the GPU before the cap was set; call gpu_share.apply() before the first array"
+# What its libraries take beside the context. docs/caps.md says how that was measured.
+_RESERVE = 224 * MIB
 # XLA rounds its limit up to this.
 _GRANULE = 2 * MIB
 
@@ -88,7 +91,8 @@ class Adapter(adapter.Adapter):
         elif shares:
             # One ratio serves all GPUs, so the tightest holds.
             ours = min(map(_fraction, shares))
-            options["memory_fraction"] = min(ours, options.get("memory_fraction") or ours)
+            of_the_card = min((share.card or 0) / (share.total or 1) or 1 for share in shares)
+            options["memory_fraction"] = min(ours, options.get("memory_fraction", 0) * of_the_card or ours)
             if kind not in _BOUNDED_ALLOCATORS:
                 self.budget.not_enforced(
                     f"its allocator {kind} takes no limit; unset XLA_PYTHON_CLIENT_ALLOCATOR"
@@ -118,7 +122,7 @@ class Adapter(adapter.Adapter):
         def held() -> int:
             return self._statistic(device, "pool_bytes") or live()
 
-        allocator = Allocator(held, live) if counts else Allocator()
+        allocator = OwnAllocator(held, live, reserve=_RESERVE) if counts else OwnAllocator(reserve=_RESERVE)
         share = self.budget.claim(device, allocator)
         self._allocators.append(allocator)
         return share

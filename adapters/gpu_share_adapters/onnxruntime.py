@@ -9,10 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from gpu_share import adapter
-from gpu_share_adapters._onnx_arenas import CUDA, Arenas, use_shared_arena
+from gpu_share_adapters._onnx_arenas import CUDA, Arenas, config_entry, use_shared_arena
 from gpu_share_adapters._patching import annotated, wrap
 
 _OTHER_GPU_PROVIDERS = ("Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu")
+_RESERVING = "session.use_device_allocator_for_initializers"
 _ARENA_IS_FULL = "is smaller than requested bytes"
 _MEMORY_ERRORS = (_ARENA_IS_FULL, "Failed to allocate memory", "out of memory")
 _TOO_LATE = "a session was on the GPU before the cap was set; call gpu_share.apply() before the first one"
@@ -57,6 +58,8 @@ class Adapter(adapter.Adapter):
             if options is not None:
                 unbounded = self._limit(session, options, claims)
                 providers, provider_options = [*chosen], [*chosen.values()]
+                if not unbounded and config_entry(session._sess_options, _RESERVING) == "1":
+                    self.budget.not_enforced(f"{_RESERVING} takes memory past its arena's limit; unset it")
             try:
                 original(session, providers, provider_options, *more)
             except Exception as error:
@@ -89,6 +92,9 @@ class Adapter(adapter.Adapter):
                 return ""
             if session._sess_options is None:
                 session._sess_options = self._ort.SessionOptions()
+            if not self.budget.guarded:
+                # cuDNN's search takes its workspace past the arena's limit, and by default most of the free memory.
+                options.setdefault("cudnn_conv_use_max_workspace", "0")
             room = arenas.room(guarded=self.budget.guarded)
             # A captured graph goes on using addresses that it has given back to the arena.
             private = options.get("enable_cuda_graph", "0").lower() in ("1", "true") or 0 < int(own) < room

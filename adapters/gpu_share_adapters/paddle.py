@@ -12,6 +12,7 @@ from typing import Any
 from gpu_share import _import_hook, adapter
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters._hints import OwnAllocator
 from gpu_share_adapters._patching import wrap
 
 _LIMIT = "FLAGS_gpu_memory_limit_mb"
@@ -65,7 +66,7 @@ class Adapter(adapter.Adapter):
 
     def _offer(self, device: int) -> Share:
         """The share that Paddle would get now. An imported Paddle that stays off the GPU keeps none of it."""
-        allocator = Allocator(held=lambda: 0, resize=lambda share: None)
+        allocator = Allocator(held=lambda: 0)
         share = self.budget.claim(device, allocator)
         self.budget.release(allocator)
         return share
@@ -74,7 +75,15 @@ class Adapter(adapter.Adapter):
         live = functools.partial(self._statistic, "Allocated", device)
         # Emptying the cache starts a context on every visible GPU, which could cost more than it frees.
         trim = self._trim if gpu_count(self._core) == 1 else None
-        allocator = Allocator(functools.partial(self._held, device), live, trim=trim)
+        give_back = functools.partial(trim, 0) if trim else None
+        allocator = OwnAllocator(
+            functools.partial(self._held, device),
+            live,
+            trim=trim,
+            reserve=0,
+            give_back=give_back,
+            library="paddle",
+        )
         size = self.budget.claim(device, allocator).size
         if size and not self._limit:
             self.budget.not_enforced(_TOO_LATE, device)

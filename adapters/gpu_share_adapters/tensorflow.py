@@ -16,12 +16,15 @@ from typing import Any
 from gpu_share import adapter
 from gpu_share._log import log
 from gpu_share._sizes import MIB
-from gpu_share.adapter import Allocator, Share
+from gpu_share.adapter import Share
+from gpu_share_adapters._hints import OwnAllocator
 from gpu_share_adapters._patching import annotated, wrap
 
 _TOO_LATE = (
     "it had started on the GPU before the cap was set; call gpu_share.apply() before the first operation"
 )
+# What its libraries take beside the context. docs/caps.md says how that was measured.
+_RESERVE = 192 * MIB
 _UNBOUNDED_ALLOCATORS = ("cuda_malloc_async", "cuda_malloc")
 _OUT_OF_HOST_RAM = re.compile(r"by allocator (?:\w*cpu|\w+_host_bfc)")
 
@@ -116,7 +119,7 @@ class Adapter(adapter.Adapter):
         if device not in self._shares:
             # No `held`: get_memory_info knows live bytes only, not what the allocator keeps.
             self._shares[device] = self.budget.claim(
-                device, Allocator(live=functools.partial(self._live, device))
+                device, OwnAllocator(live=functools.partial(self._live, device), reserve=_RESERVE)
             )
         return self._shares[device]
 
@@ -155,7 +158,7 @@ class Adapter(adapter.Adapter):
         while len(virtual) < len(shares):
             virtual.add()
         for entry, share in zip(virtual, shares, strict=False):
-            own_fraction = options.per_process_gpu_memory_fraction * (share.total or 0) / MIB
+            own_fraction = options.per_process_gpu_memory_fraction * (share.card or share.total or 0) / MIB
             own = list(entry.memory_limit_mb) or ([own_fraction] if own_fraction else [])
             entry.memory_limit_mb[:] = _within(own, share.size // MIB) if share.size else own
         options.per_process_gpu_memory_fraction = 0  # TensorFlow refuses it beside a limit

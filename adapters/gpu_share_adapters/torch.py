@@ -11,6 +11,7 @@ from gpu_share import adapter
 from gpu_share._sizes import GIB, KIB, MIB
 from gpu_share.adapter import Allocator, Share
 from gpu_share_adapters import _torch_cache
+from gpu_share_adapters._hints import OwnAllocator, fill_size
 from gpu_share_adapters._patching import annotated, wrap
 
 # Programs raise this error too, with texts of their own.
@@ -23,7 +24,7 @@ _ROOM_FOR_SMALL_BLOCKS = 32 * MIB
 
 
 class _Gpu:
-    """PyTorch's allocator on one GPU. Its limit is the lower of our share and the program's own fraction."""
+    """PyTorch's allocator on one GPU. Its limit is the lower of our share and the program's own fraction of the card."""
 
     def __init__(self, torch: Any, index: int, set_fraction: Callable[[float, int], None]) -> None:
         self.cache = _torch_cache.Cache(torch, index)
@@ -57,7 +58,10 @@ class _Gpu:
         # The guard shows another size when the cap changes, but the native allocator asks only once.
         total = self._first_total if _keeps_a_number(self._torch) else self.share.total
         ours = self.share.size / total if self.share.size and total else 1.0
-        self._set_fraction(fraction := min(ours, self._own), self._index)
+        own = (
+            self._own * self.share.card / total if self.share.card and total and self._own < 1 else self._own
+        )
+        self._set_fraction(fraction := min(ours, own, 1.0), self._index)
         if total and self.cache.held() > fraction * total + 1:  # cached blocks are reused whatever the limit
             self._torch._C._cuda_emptyCache()
 
@@ -121,7 +125,15 @@ class Adapter(adapter.Adapter):
             return
         if _keeps_a_number(torch) or is_alone or torch._C._cuda_hasPrimaryContext(index):
             gpu.reach()
-        allocator = Allocator(gpu.cache.held, gpu.cache.live, gpu.resize, gpu.cache.trim)
+        allocator = OwnAllocator(
+            gpu.cache.held,
+            gpu.cache.live,
+            gpu.resize,
+            gpu.cache.trim,
+            retries=True,
+            give_back=torch._C._cuda_emptyCache,
+            library="libc10_cuda",
+        )
         # The real card's size comes from CUDA's driver or from NVML, and only on ROCm from PyTorch.
         total = torch.cuda._get_device_properties(index).total_memory if torch.version.hip else None
         self.budget.claim(index, allocator, total=total)
@@ -163,8 +175,9 @@ class Adapter(adapter.Adapter):
             def is_used(index: int = index) -> bool:
                 return len(self._gpus) == 1 or bool(self._torch._C._cuda_hasPrimaryContext(index))
 
-            def fill(gpu: _Gpu = gpu) -> None:
-                gpu.cache.fill((gpu.share.size or 0) - gpu.cache.held() - _ROOM_FOR_SMALL_BLOCKS)
+            def fill(gpu: _Gpu = gpu, index: int = index) -> None:
+                size = fill_size(gpu.share, gpu.cache.held(), lambda: self._torch.cuda.mem_get_info(index)[0])
+                gpu.cache.fill(size - _ROOM_FOR_SMALL_BLOCKS)
 
             self.budget.when(is_used, fill)
 

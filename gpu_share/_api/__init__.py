@@ -48,16 +48,13 @@ def available(device: int = 0) -> int | None:
             return None
         gpu.measure_overhead()
         cache = max(0, sum(gpu.held()) - gpu.live())
-        allocatable, free, state = (
-            budget.allocatable(gpu),
-            cards.free(gpu.card),
-            guard.state(device),
-        )
+        allocatable, free, state = gpu.allocatable(), cards.free(gpu.card), guard.state(device)
         rooms = [] if allocatable is None else [allocatable - gpu.live()]
         if free is not None and not budget.settings.unified_memory:
             rooms.append(free + cache)
         if state and state.limit:
-            rooms.append(state.limit - state.used + cache)
+            kept = max(0, gpu.held_back() - (gpu.context or gpu.held_back()))
+            rooms.append(state.limit - state.used - kept + cache)
         if state and state.job_limit and state.job_used is not None:
             rooms.append(state.job_limit - state.job_used + cache)
         return max(0, min(rooms)) if rooms else None

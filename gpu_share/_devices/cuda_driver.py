@@ -84,6 +84,13 @@ def has_context(device: int) -> bool:
     )
 
 
+def start_context(device: int) -> None:
+    """Make the primary context, for a framework that is about to. It stays, as the framework's would."""
+    if not has_context(device):
+        start()
+        _call("cuDevicePrimaryCtxRetain", ctypes.byref(ctypes.c_void_p()), device)
+
+
 def _attribute(attribute: int, device: int) -> int:
     return _integer("cuDeviceGetAttribute", attribute, device) or 0
 

@@ -59,11 +59,18 @@ def attempt(query: str, *arguments: Any) -> tuple[Any, str | None]:
         return None, _failure or "NVML does not have this query"
     # Newer bindings raise an error of another family for a query that the driver lacks.
     mismatch = getattr(library, "NVMLLibraryMismatchError", library.NVMLError)
+    # Inside a cap, the view in front of NVML shows the cap as the card, but not to us.
+    show_card = getattr(library.nvmlLib, "gpu_share_show_card_v1", None) if "Memory" in query else None
     try:
+        if show_card:
+            show_card(1)
         answer = function(*arguments)
     except (library.NVMLError, mismatch, UnicodeDecodeError) as error:
         code = getattr(error, "value", None)
         return None, NOT_SUPPORTED if code == library.NVML_ERROR_NOT_SUPPORTED else str(error)
+    finally:
+        if show_card:
+            show_card(0)
     return answer.decode(errors="replace") if isinstance(answer, bytes) else answer, None
 
 

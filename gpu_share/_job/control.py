@@ -10,9 +10,11 @@ from gpu_share._job.spec import JobSpec
 from gpu_share._page import Limits, Page, Rule
 from gpu_share._page.limits import BOUNDS, read_limit, spell_limit
 from gpu_share._runtime.guard_status import GuardStatus
-from gpu_share._settings import describe
+from gpu_share._settings import describe, programs
 from gpu_share_adapters.guard import Unavailable, _files, _pages
 
+# These alone give the guard nothing to do.
+_IDLE = ("overhead", "nvml_view")
 # The pages that this process has made for its own settings. Changing back to the same reuses one.
 _own: dict[tuple[Limits, bool], Page] = {}
 
@@ -54,7 +56,7 @@ def _limits(
     # With every card of the machine a job has no neighbour's to take.
     is_placed = cards and cards[0].vendor == NVIDIA and len(cards) < len(_devices.everything())
     return Limits(
-        rules=(*_temporary(spec, around), *own, *_still_standing(own, around, spec.environ)),
+        rules=(*_temporary(spec, around), *own, *_still_standing(spec, own, around)),
         strict=settings.strict,
         is_job=bool(not spec.here or job_limit or cards),
         job_limit=job_limit,
@@ -72,9 +74,10 @@ def _temporary(spec: JobSpec, around: Sequence[Page]) -> list[Rule]:
     return sorted(found, key=lambda rule: read_limit(rule.value).entries[0][1].of(0))[:1]
 
 
-def _still_standing(own: Sequence[Rule], around: Sequence[Page], environ: Mapping[str, str]) -> list[Rule]:
+def _still_standing(spec: JobSpec, own: Sequence[Rule], around: Sequence[Page]) -> list[Rule]:
     """Settings that have been lost on the way here lift no cap."""
-    if not around or (_env.INHERITED in environ and any(r.setting in BOUNDS and r.value for r in own)):
+    environ = spec.environ
+    if not around or (_env.INHERITED in environ and Limits(tuple(own)).bounds(programs(spec.settings))):
         return []
     lost = BOUNDS if _env.INHERITED in environ else _page.limits.SETTINGS
     return [r for r in around[0].limits.rules if r.setting in lost and r.setting != "temporary_limit"]
@@ -92,7 +95,7 @@ def _guard(
     if settings.guard == "off":
         return None, GuardStatus(False, f"it is switched off by {describe(settings, 'guard')}")
     has_work = (
-        limits.job_limit or limits.cards or any(r.value and r.setting != "overhead" for r in limits.rules)
+        limits.job_limit or limits.cards or any(r.value and r.setting not in _IDLE for r in limits.rules)
     )
     if not (has_work or wanted or spec.always_guarded or settings.guard == "on"):
         return None, GuardStatus(False, "no cap is set")

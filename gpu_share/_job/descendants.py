@@ -16,12 +16,18 @@ _variables: dict[str, str] = {}
 _pages: list[Page] = []
 _before_first: list[Callable[[], None]] = []
 
+
+def _run_before_first() -> None:
+    while _before_first:
+        _before_first.pop()()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_before_first.clear)
+    os.register_at_fork(before=_run_before_first)
 
 
 def follow(pages: Sequence[Page], before_first: Callable[[], None] | None) -> None:
-    """The job's variables are now in `os.environ`. `before_first` runs once, if a program is ever started."""
+    """The job's variables are now in `os.environ`. `before_first` runs once, if it ever starts another process."""
     _variables.update(os.environ)
     _pages[:] = pages
     _before_first.extend(filter(None, [before_first]))
@@ -35,8 +41,7 @@ def _before_start(environ: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None
     for page in _pages:
         with contextlib.suppress(OSError):  # the loader and the witness will say what is missing
             page.restore()
-    while _before_first:
-        _before_first.pop()()
+    _run_before_first()
     carried = environment.carry(
         os.environ if environ is None else environ, os.environ if _env.JOB in os.environ else _variables
     )

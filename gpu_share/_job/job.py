@@ -59,6 +59,8 @@ class Job:
     def enter(self) -> None:
         """Make this process the job, for as long as it or a descendant lives. Starts no CUDA."""
         os.environ.update(self.variables)
+        for page in self.pages:
+            page.pin()
         if self.guard.active:
             try:
                 _library.attach(self.pages[0].folder, _settings.programs(self.settings))

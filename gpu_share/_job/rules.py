@@ -14,6 +14,8 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     "job_limit": lambda text: spell_limit(parse_limit(text)),
     "overhead": lambda text: "" if (size := values.overhead(text)) is None else str(size),
     "unified_memory": lambda text: "1" if values.boolean(text) else "",
+    "lean_context": lambda text: "1" if values.boolean(text) else "",
+    "nvml_view": lambda text: "1" if values.nvml_view(text) == "card" else "",
     "pool_retain": lambda text: spell_amount(values.retention(text)),
 }
 

@@ -6,7 +6,7 @@ It imports neither the settings nor pydantic, since a helper runs it for jobs th
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +36,11 @@ class _Origin(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "_Origin":
-        return cls(proc.ancestry(pid), folder.carried(pid), members.carried(pid))
+        """The nearest of a process and its ancestors to name its pages speaks for it. To name none is to leave."""
+        line = proc.ancestry(pid)
+        named = (proc.variable(each.pid, _env.JOB, "?") for each in line)
+        pages = next((text for text in named if text != "?"), "?")
+        return cls(line, pages.split(":"), members.carried(pid)) if pages else cls([], [], [])
 
 
 class Watch:
@@ -50,6 +54,8 @@ class Watch:
         self.awaits_host_job = False
         #: Where the job's stderr goes, if not to ours.
         self.log_file: Path | None = None
+        #: Members by ID, where somebody keeps track of them.
+        self.known: Collection[int] = ()
         self.escapes: list[str] = []
         self.stopped = False
         self.since = time.monotonic()
@@ -77,6 +83,7 @@ class Watch:
             or bool(self.reservation and self.reservation.name in origin.reservations)
             or any(
                 each.identity == self.root
+                or each.pid in self.known
                 or (self._session and each.session == self._session)
                 or (self._adopter and each.parent == self._adopter and each.started >= born)
                 for each in origin.line

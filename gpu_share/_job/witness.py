@@ -29,14 +29,14 @@ class Witness:
         self._highest: dict[tuple[Card, int], int] = {}
 
     def look(self, uses: Uses, spared: int = 0) -> list[str]:
-        """The new escapes among the job's processes. `spared` reports on itself."""
+        """The new escapes among the job's processes. `spared` reports on its own cap."""
         slots = self._page.members() if any(uses.values()) else []
         found, excesses = list[str](), dict[tuple[Card, int], str]()
         for card, processes in uses.items():
             caps = {slot.pid: slot.cap or _UNCAPPED for slot in slots if slot.is_on(card.uuid)}
             for pid, use in processes.items():
-                if pid != spared and (card, pid) not in self._told:
-                    found += self._examine(card, pid, use, caps, slots, excesses)
+                if (card, pid) not in self._told:
+                    found += self._examine(card, pid, use, caps, slots, {} if pid == spared else excesses)
             if len(processes) > 1 and not any((card, pid) in {*self._told, *excesses} for pid in processes):
                 self._examine_sum(card, processes, excesses)
         # A suspect that has gone is not cleared by that.
@@ -98,8 +98,8 @@ class Witness:
     def _cause(self, pid: int, *, guarded: bool) -> str:
         if guarded:
             return (
-                "it took memory by a way that the guard cannot refuse, such as kernels loaded late, their stacks, or "
-                "Vulkan. Raise the cap, or have the program leave room"
+                "it took memory by a way that the guard cannot refuse, such as Vulkan or code that was "
+                "larger than it looked. Raise the cap, or have the program leave room"
             )
         if not self._expects_guard:
             return "the job has no guard; `gpu-share check` says why, and how to get one"

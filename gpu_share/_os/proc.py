@@ -113,10 +113,10 @@ def command(pid: int) -> list[str]:
     return [os.fsdecode(word) for word in read(f"/proc/{pid}/cmdline").split(b"\0")[:-1]]
 
 
-def variable(pid: int, name: str) -> str:
-    """A variable of the environment that a process started with, or ""."""
-    rest = (b"\0" + read(f"/proc/{pid}/environ")).partition(f"\0{name}=".encode())[2]
-    return os.fsdecode(rest.partition(b"\0")[0])
+def variable(pid: int, name: str, default: str = "") -> str:
+    """A variable of the environment that a process started with."""
+    _, found, rest = (b"\0" + read(f"/proc/{pid}/environ")).partition(f"\0{name}=".encode())
+    return os.fsdecode(rest.partition(b"\0")[0]) if found else default
 
 
 def open_files(pid: int) -> Iterator[str]:

@@ -21,7 +21,7 @@ VERSION = 1
 MISTAKE = "!"
 #: The settings that bound one process. The lowest holds.
 BOUNDS = ("memory_limit", "memory_fraction", "job_limit", "temporary_limit")
-SETTINGS = (*BOUNDS, "overhead", "unified_memory", "pool_retain")
+SETTINGS = (*BOUNDS, "overhead", "unified_memory", "pool_retain", "lean_context", "nvml_view")
 
 _AS_SPACES = dict.fromkeys(map(ord, "\t\n\0"), " ")
 

@@ -1,6 +1,7 @@
 """One open control page."""
 
 import contextlib
+import mmap
 import os
 from collections.abc import Mapping
 
@@ -16,10 +17,11 @@ from gpu_share._page.limits import Limits
 class Page:
     """Holding it open keeps it from being tidied away. Raises OSError or ValueError if it cannot be read."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, descriptor: int | None = None) -> None:
         self.folder = folder
-        self._descriptor = self._open_members()
-        self._identity = os.fstat(self._descriptor)
+        self.descriptor = self._open_members() if descriptor is None else descriptor
+        self._mapping: mmap.mmap | None = None
+        self._identity = os.fstat(self.descriptor)
         self._kept: dict[str, files.Entry] = {}
         try:
             self._generation, self._limits = self.generation, self._read()
@@ -31,7 +33,7 @@ class Page:
     def generation(self) -> int:
         """Changes whenever the limits do."""
         with contextlib.suppress(OSError):  # a program that makes itself a daemon closes our descriptor
-            return members.counter(self._descriptor, members.GENERATION)
+            return members.counter(self.descriptor, members.GENERATION)
         return -1
 
     @property
@@ -49,10 +51,10 @@ class Page:
     @property
     def refusals(self) -> int:
         """Above zero once a limit has refused one of the job's processes."""
-        return members.counter(self._descriptor, members.REFUSALS)
+        return members.counter(self.descriptor, members.REFUSALS)
 
     def members(self) -> list[members.Member]:
-        return members.read(self._descriptor)
+        return members.read(self.descriptor)
 
     def change(self, limits: Limits) -> None:
         """Give the running job new limits, which each member's next allocation meets."""
@@ -77,6 +79,11 @@ class Page:
             for name, first in firsts.items()
         }
 
+    def pin(self) -> None:
+        """Hold the page also after a program that makes itself a daemon has closed its descriptors."""
+        if self._mapping is None and self._is_open():
+            self._mapping = mmap.mmap(self.descriptor, 1, prot=mmap.PROT_READ)
+
     def keep(self) -> None:
         """Remember the folder's content, so that `restore` can bring it back."""
         self._kept = files.snapshot(self.folder, but=(MEMBERS, LIMITS))
@@ -84,11 +91,15 @@ class Page:
     def restore(self) -> bool:
         """Bring back what has been removed, and say whether there was any. Raises OSError."""
         limits = self.limits
-        if all(os.path.lexists(self._path(name)) for name in (MEMBERS, LIMITS, *self._kept)):
+        others = (os.path.lexists(self._path(name)) for name in (LIMITS, *self._kept))
+        if os.path.exists(self._path(MEMBERS)) and all(others):
             return False
         # A removed file cannot get a name again, and the members must go on sharing this very one.
-        same = files.Link(f"/proc/{os.getpid()}/fd/{self._descriptor}")
+        same = files.Link(f"/proc/{os.getpid()}/fd/{self.descriptor}")
         file = same if self._is_open() else members.empty()
+        if not os.path.exists(self._path(MEMBERS)):  # an earlier supervisor's link ends with it
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path(MEMBERS))
         folders.fill(self.folder, {LIMITS: text.encode(limits), MEMBERS: file, **self._kept})
         return True
 
@@ -101,12 +112,14 @@ class Page:
     def close(self) -> None:
         """Let go, but leave the folder. Idempotent."""
         if self._is_open():
-            os.close(self._descriptor)
-        self._descriptor = -1
+            os.close(self.descriptor)
+            if self._mapping is not None:
+                self._mapping.close()
+        self.descriptor = -1
 
     def _is_open(self) -> bool:
         try:
-            return os.path.samestat(os.fstat(self._descriptor), self._identity)
+            return os.path.samestat(os.fstat(self.descriptor), self._identity)
         except OSError:
             return False
 

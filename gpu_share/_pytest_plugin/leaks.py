@@ -125,7 +125,7 @@ def _live() -> Live:
 def _overhead(budget: ProcessBudget, device: int) -> int:
     """The driver's figure does not tell allocations from the context and kernels, which stay for good."""
     settings = budget.settings.model_copy(update={"overhead": budget.settings.overhead or None})
-    return _caps.overhead(settings, cards.find(device) or cards.UNKNOWN)
+    return _caps.overhead(settings, cards.find(device) or cards.UNKNOWN, measured=False)
 
 
 def _leaks(before: Live, after: Live) -> list[str]:

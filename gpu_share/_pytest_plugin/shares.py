@@ -15,6 +15,8 @@ class Split:
 
     total: int
     overheads: Mapping[Card, int]
+    #: What libraries are likely to add, where `overheads` is only the context.
+    libraries: int = 0
 
     def share(self, workers: int) -> int:
         """What each worker gets. One alone gets the very size that was asked for."""
@@ -39,7 +41,7 @@ class Split:
         seats = (
             min((card.total or 0) // share, 1 if card.exclusive else workers)
             for card, overhead in self.overheads.items()
-            if share >= overhead + max(LEAST_SHARE, overhead if comfortable else 0)
+            if share >= overhead + max(LEAST_SHARE, overhead + 2 * self.libraries if comfortable else 0)
         )
         return sum(seats) >= workers
 

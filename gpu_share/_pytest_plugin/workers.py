@@ -139,4 +139,5 @@ def _split(asked: Asked, operator: Settings) -> shares.Split | None:
     overheads = {card: _caps.overhead(operator, card) for card in known if card.vendor == known[0].vendor}
     if not overheads:
         return None
-    return shares.Split(asked.amount.of(min(card.total or 0 for card in overheads)), overheads)
+    libraries = _caps.overhead(operator, known[0], measured=False) - overheads[known[0]]
+    return shares.Split(asked.amount.of(min(card.total or 0 for card in overheads)), overheads, libraries)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 
 from gpu_share import _caps
 from gpu_share._caps import Cap, Holder
-from gpu_share._devices import Card
+from gpu_share._devices import Card, cuda_driver
 from gpu_share._runtime import cards
 from gpu_share._sizes import MIB, mib
 from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters import guard
+from gpu_share_adapters._hints import OwnAllocator
+from gpu_share_adapters.guard import _library
 
 # Room for the next library's kernels once the overhead has outgrown its estimate.
 _HEADROOM = 64 * MIB
@@ -26,6 +29,14 @@ class RegisteredAllocator:
     def is_final(self) -> bool:
         return self.share is not None and self.allocator.resize is None
 
+    @property
+    def hints(self) -> OwnAllocator:
+        return self.allocator if isinstance(self.allocator, OwnAllocator) else OwnAllocator()
+
+    def cache(self) -> int:
+        held, live = self.allocator.held, self.allocator.live
+        return max(0, held() - live()) if held and live else 0
+
 
 @dataclass
 class DeviceBudget:
@@ -35,6 +46,10 @@ class DeviceBudget:
     card: Card
     cap: Cap | None = None
     guarded: bool = False
+    #: Whether an overhead that proves larger than its estimate is taken from the allocators.
+    follows_overhead: bool = False
+    #: What the process held outside its allocators when the last of them fixed its limit.
+    context: int = 0
     allocators: list[RegisteredAllocator] = field(default_factory=list)
     # The lower of two readings counts: the allocator and NVML cannot be read at the same instant.
     _overheads: deque[int] = field(default_factory=lambda: deque([0, 0], maxlen=2))
@@ -55,13 +70,43 @@ class DeviceBudget:
         self._overheads.append(overhead)
         return overhead
 
-    def allocatable(self, *, measured: bool) -> int | None:
-        """What the allocators may take together. With `measured`, an overhead that proves larger counts."""
-        if self.cap is None:
-            return None
+    @property
+    def is_exact(self) -> bool:
+        """Whether the guard measures the overhead, and NVML lets it."""
+        state = guard.state(self.device) if self.cap and self.cap.measured else None
+        return bool(self.cap and self.cap.measured and not (state and state.used and not state.measured))
+
+    def outside(self) -> int:
+        """What the allocators cannot have: the overhead as it is now, or else as it is expected to be."""
+        assert self.cap
+        if self.is_exact:
+            used = self.used() and self.measure_overhead()
+            return used or self.context or self.cap.overhead
+        if self.cap.measured:
+            return self.cap.overhead + _caps.LIBRARIES
         seen = min(self._overheads)
-        outgrown = measured and seen > self.cap.overhead
-        return self.cap.size - (seen + _HEADROOM if outgrown else self.cap.overhead)
+        # Under the guard a larger overhead is the guard's business, and an operator's own figure stands.
+        return seen + _HEADROOM if self.follows_overhead and seen > self.cap.overhead else self.cap.overhead
+
+    def allocatable(self) -> int | None:
+        """What the allocators may take together."""
+        return self.cap.size - self.outside() if self.cap else None
+
+    def measure_context(self) -> None:
+        """For an allocator that must fix its limit now, start the context that it is about to start itself."""
+        if self.is_exact:
+            cuda_driver.start_context(self.device)
+            self.context = max(0, (self.used() or 0) - sum(self.held()))
+
+    def held_back(self) -> int:
+        """What no allocator will take, and CUDA should therefore not call free."""
+        if not (self.cap and self.allocators):
+            return 0
+        if not self.is_exact:
+            return self.outside() if not self.cap.measured else 0
+        is_all_final = all(each.is_final for each in self.allocators)
+        most = sum(each.share.size or 0 for each in self.allocators if each.share)
+        return max(0, self.cap.size - most) if is_all_final else 0
 
     def held(self) -> list[int]:
         """What each allocator holds. Those that cannot say share whatever else the process is seen to hold."""
@@ -71,7 +116,8 @@ class DeviceBudget:
         ]
         silent = [t for t, held in zip(self.allocators, known, strict=True) if held is None and t.share]
         used = self.used() if silent else None
-        context = max(0, (self.cap.overhead if self.cap else 0) - _caps.LIBRARIES)
+        libraries = 0 if self.cap and self.cap.measured else _caps.LIBRARIES
+        context = self.context or max(0, (self.cap.overhead if self.cap else 0) - libraries)
 
         def guess(registered: RegisteredAllocator) -> int:
             limit = (registered.share.size or 0) if registered.share else 0
@@ -88,31 +134,45 @@ class DeviceBudget:
             registered.allocator.live() if registered.allocator.live else held for registered, held in pairs
         )
 
-    def divide(self, allocatable: int | None) -> None:
-        """Give every allocator that can still take one its share of `allocatable`."""
+    def divide(self) -> None:
+        """Give every allocator that can still take one its share."""
         sizes: list[int | None] = [None] * len(self.allocators)
-        if allocatable is not None:
-            holders = [
-                Holder(
-                    held,
-                    (registered.share.size or allocatable)
-                    if registered.share and registered.is_final
-                    else None,
-                )
-                for registered, held in zip(self.allocators, self.held(), strict=True)
+        if (room := self.allocatable()) is not None:
+            finals = [
+                (each.share.size or room) if each.share and each.is_final else None
+                for each in self.allocators
             ]
-            sizes = [*_caps.divide(allocatable, holders, guarded=self.guarded)]
+            holders = [Holder(held, final) for held, final in zip(self.held(), finals, strict=True)]
+            sizes = [*_caps.divide(room, holders, guarded=self.guarded)]
+            if self.is_exact:
+                sizes = [
+                    self._exact_size(each, size) for each, size in zip(self.allocators, sizes, strict=True)
+                ]
         total = cards.shown_total(self.device) or self.card.total
         for registered, size in zip(self.allocators, sizes, strict=True):
-            share = Share(size, total)
+            share = Share(size, total, self.card.total)
             if share != registered.share and not registered.is_final:
                 registered.share = share
                 if registered.allocator.resize:
                     registered.allocator.resize(share)
+        if self.guarded:
+            _library.hold_back(self.device, self.held_back())
 
-    def breach(self, allocatable: int | None) -> tuple[str, str] | None:
+    def _exact_size(self, registered: RegisteredAllocator, size: int | None) -> int | None:
+        assert self.cap and size
+        hints = registered.hints
+        if hints.retries:
+            return self.cap.size
+        if registered.allocator.resize:
+            return size
+        # What other allocators only cache, they give back.
+        cached = sum(each.cache() for each in self.allocators if each.hints.give_back)
+        reserve = _caps.LIBRARIES if hints.reserve is None else hints.reserve
+        return max(size + cached - reserve, min(size // 2, _caps.LEAST_SHARE), 2 * MIB)
+
+    def breach(self) -> tuple[str, str] | None:
         """Why the cap does not hold on this GPU, if it does not: a kind of fault, and its description."""
-        if self.cap is None or allocatable is None:
+        if self.cap is None:
             return None
         used = self.used()
         seen = sum(self.held()) if used is None else used
@@ -120,6 +180,7 @@ class DeviceBudget:
             return "above", f"the process already holds {mib(seen)}, and only the program can free that"
         if self.guarded:
             return None
+        allocatable = self.cap.size - self.outside()
         for registered in self.allocators:
             if (
                 registered.share

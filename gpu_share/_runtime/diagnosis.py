@@ -9,8 +9,7 @@ from gpu_share_adapters import guard
 # More than any allocator adds to a request.
 _ROUNDING = 64 * MIB
 _OWN_LIMIT = (
-    " The request was well below what is left, so look for a lower limit that the program sets itself: under the "
-    "guard, its memory fraction is a fraction of the cap."
+    " The request was well below what is left, so look for a lower limit that the program sets itself."
 )
 
 
@@ -22,7 +21,8 @@ def explain(budget: ProcessBudget, framework: str, device: int | None, requested
         if gpu is None or gpu.cap is None:
             return ""
         cap, free = gpu.cap, cards.free(gpu.card)
-        room = max(0, (budget.allocatable(gpu) or 0) - max(sum(gpu.held()), gpu.live()))
+        most = min(gpu.allocatable() or 0, cap.size - gpu.held_back())
+        room = max(0, most - max(sum(gpu.held()), gpu.live()))
         if free is not None and free < room and (requested or 0) <= room:
             return (
                 f"gpu-share: the card is full: GPU {gpu.device} has {mib(free)} free, while your cap of "
@@ -33,7 +33,7 @@ def explain(budget: ProcessBudget, framework: str, device: int | None, requested
             page.note_refusal()
         return _job_is_full(gpu, room, requested) or (
             f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not the card, which has "
-            f"{mib(free)} free. After {mib(cap.overhead)} for the context and libraries, {framework} has "
+            f"{mib(free)} free. After {mib(cap.size - most)} for the context and libraries, {framework} has "
             f"{mib(room)} of it left. Use less, or raise {cap.source}."
             + (_OWN_LIMIT if requested and requested + _ROUNDING <= room else "")
         )
@@ -43,7 +43,7 @@ def _job_is_full(gpu: DeviceBudget, room: int, requested: int | None) -> str | N
     state = guard.state(gpu.device)
     if not (state and state.job_limit and state.job_used is not None):
         return None
-    if state.job_limit - state.job_used >= room or (requested or 0) > room:
+    if state.job_used == state.used or state.job_limit - state.job_used >= room or (requested or 0) > room:
         return None
     return (
         f"gpu-share: your cap for the whole job refused this, not the card: its processes hold {mib(state.job_used)} "

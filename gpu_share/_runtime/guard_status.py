@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpu_share import _caps, _devices, _settings
 from gpu_share._errors import NotEnforcedError
+from gpu_share._log import log
 from gpu_share._runtime.warn_or_raise import warn_or_raise
 from gpu_share._settings import Settings, describe
 from gpu_share_adapters import guard
@@ -35,6 +36,10 @@ def require_guard(settings: Settings, status: GuardStatus, *, any_program: bool 
         raise NotEnforcedError(
             f"{describe(settings, 'guard')}, but the guard is not in force: {status.reason}. "
             "Remove the cause, or set GPU_SHARE_GUARD=auto to run with the adapters alone"
+        )
+    if settings.lean_context and status.is_missed:
+        log.warning(
+            "%s has no effect without the guard: %s", describe(settings, "lean_context"), status.reason
         )
     if settings.job_limit and status.is_missed:
         warn_or_raise(

@@ -14,6 +14,7 @@ from gpu_share._log import log
 from gpu_share._page import Bound, Page
 from gpu_share._runtime import cards
 from gpu_share._runtime.device_budget import DeviceBudget, RegisteredAllocator
+from gpu_share._runtime.give_back import GiveBack
 from gpu_share._runtime.guard_status import GuardStatus
 from gpu_share._runtime.monitor import Monitor
 from gpu_share._runtime.warn_or_raise import tell, warn_or_raise
@@ -44,6 +45,7 @@ class ProcessBudget:
         #: Why a framework runs on the CPU.
         self.on_cpu: dict[str, str] = {}
         self.monitor = Monitor()
+        self._give_back = GiveBack(self._follow_pages_if_free)
         self._announced: set[object] = set()
         self._readings: deque[list[int | None]] = deque(maxlen=3)
         self.lock = threading.RLock()
@@ -71,7 +73,7 @@ class ProcessBudget:
 
     def cap(self, device: int, card: Card) -> Cap | None:
         """The cap on a GPU. Raises SettingsError if it cannot work there."""
-        return _caps.cap(self.settings, device, card, self.bounds())
+        return _caps.cap(self.settings, device, card, self.bounds(), guarded=self.guard.active)
 
     def set_retains(self, retains: bool) -> None:
         """The guard holds pools at POOL_RETAIN whoever asks otherwise, so it must be told when to let go."""
@@ -79,31 +81,29 @@ class ProcessBudget:
             self.retains = retains
             self._renew(self)
 
-    def allocatable(self, gpu: DeviceBudget) -> int | None:
-        """What the allocators on a GPU may take together."""
-        # Under the guard a larger overhead is the guard's business, and an operator's own figure stands.
-        return gpu.allocatable(measured=not self.guard.active and self.settings.overhead is None)
-
     def claim(self, framework: str, device: int, allocator: Allocator, total: int | None) -> Share:
         with self.lock:
             gpu = self.devices.get(device) or self._open(device, total)
             registered = RegisteredAllocator(framework, allocator)
             gpu.allocators.append(registered)
             try:
-                self._settle(gpu)
+                self._settle(gpu, registered)
                 self._announce_claim(gpu, registered)
                 self.audit()
             except BaseException:
                 gpu.allocators.remove(registered)
                 raise
+            if self.guard.active and registered.hints.give_back:
+                self._give_back.add(registered.hints)
             self._keep_watch()
             return registered.share or Share(None, total)
 
     def release(self, allocator: Allocator) -> None:
         with self.lock:
+            self._give_back.remove(allocator)
             for gpu in self.devices.values():
                 gpu.allocators[:] = [t for t in gpu.allocators if t.allocator is not allocator]
-                gpu.divide(self.allocatable(gpu))
+                gpu.divide()
 
     def refresh(self) -> None:
         """Bring every allocator in line with the settings, which may have changed."""
@@ -129,7 +129,7 @@ class ProcessBudget:
                 where = "" if device is None else f" on GPU {device}"
                 yield (framework, device, reason), f"the cap is not enforced for {framework}{where}: {reason}"
         for device, gpu in self.devices.items():
-            if breach := gpu.breach(self.allocatable(gpu)):
+            if breach := gpu.breach():
                 cap = mib(gpu.cap.size if gpu.cap else None)
                 yield (device, breach[0]), f"the cap of {cap} on GPU {device} is not enforced: {breach[1]}"
 
@@ -144,10 +144,13 @@ class ProcessBudget:
         self.devices[device] = gpu = DeviceBudget(device, card)
         return gpu
 
-    def _settle(self, gpu: DeviceBudget) -> None:
+    def _settle(self, gpu: DeviceBudget, starting: RegisteredAllocator | None = None) -> None:
         gpu.cap, gpu.guarded = self.cap(gpu.device, gpu.card), self.guard.active
+        gpu.follows_overhead = not self.guard.active and self.settings.overhead is None
         self._refuse_false_oversubscription(gpu)
-        gpu.divide(self.allocatable(gpu))
+        if starting and starting.hints.reserve is not None:
+            gpu.measure_context()
+        gpu.divide()
 
     def _refuse_false_oversubscription(self, gpu: DeviceBudget) -> None:
         cap, card = gpu.cap, gpu.card
@@ -175,14 +178,16 @@ class ProcessBudget:
                 mib(cap.size),
                 cap.source,
                 registered.framework,
-                mib(registered.share.size if registered.share else None),
+                "all that the context and libraries leave"
+                if gpu.is_exact and registered.hints.retries
+                else mib(registered.share.size if registered.share else None),
                 "the guard is on" if self.guard.active else f"no guard, as {self.guard.reason}",
             )
 
     def _keep_watch(self) -> None:
         if self._needs_watching():
             self.monitor.add(self._watch)
-        if self.pages and self.devices:
+        if self.pages and self.devices and not self._give_back.is_running:
             self.monitor.add(self.follow_pages)
 
     def follow_pages(self) -> bool:
@@ -194,9 +199,20 @@ class ProcessBudget:
                 tell(str(error))
         return bool(self.devices)
 
+    def _follow_pages_if_free(self) -> None:
+        if self.lock.acquire(blocking=False):
+            try:
+                self.follow_pages()
+            finally:
+                self.lock.release()
+
     def _needs_watching(self) -> bool:
-        least = 2 if self.guard.active else 1
-        return any(gpu.cap and len(gpu.allocators) >= least for gpu in self.devices.values())
+        return any(self._has_moving_shares(gpu) for gpu in self.devices.values() if gpu.cap)
+
+    def _has_moving_shares(self, gpu: DeviceBudget) -> bool:
+        if gpu.cap and gpu.cap.measured:
+            return any(each.allocator.resize and not each.hints.retries for each in gpu.allocators)
+        return len(gpu.allocators) >= (2 if self.guard.active else 1)
 
     def _watch(self) -> bool:
         with self.lock:
@@ -207,7 +223,7 @@ class ProcessBudget:
                 return self._needs_watching()
             for gpu in self.devices.values():
                 gpu.measure_overhead()
-                gpu.divide(self.allocatable(gpu))
+                gpu.divide()
             for key, message in self.failures():
                 if self.first_time(key):
                     try:

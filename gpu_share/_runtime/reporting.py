@@ -124,7 +124,7 @@ def _entry(budget: ProcessBudget, framework: str, device: int) -> Entry:
         "it has not started on this GPU" if framework in sys.modules else "it is not imported",
         uuid=card.uuid or None if card else None,
         cap=cap.size if cap else None,
-        allocator_limit=sum(filter(None, shares)) or None,
+        allocator_limit=min(sum(filter(None, shares)), (gpu and gpu.allocatable()) or sys.maxsize) or None,
         overhead=cap.overhead if cap and measured is None else measured,
         overhead_measured=measured is not None,
         used=cards.own_use(device, card) if card else None,
@@ -137,7 +137,7 @@ def _entry(budget: ProcessBudget, framework: str, device: int) -> Entry:
         )
     if not (shares or fault):
         return entry
-    breach = gpu.breach(budget.allocatable(gpu)) if gpu else None
+    breach = gpu.breach() if gpu else None
     if breach or (fault and not budget.guard.active):
         return replace(entry, state="not enforced", reason=breach[1] if breach else fault or "")
     if budget.settings.job_limit and not budget.guard.active:

@@ -45,6 +45,8 @@ class Settings(BaseSettings):
     allow_growth: _Boolean = True
     unified_memory: _Boolean = False
     overhead: Annotated[int | None, _read_by(values.overhead)] = None
+    lean_context: _Boolean = False
+    nvml_view: Annotated[Literal["cap", "card"], _read_by(values.nvml_view)] = "cap"
     pool_retain: Annotated[Amount | None, _read_by(values.retention), _AS_TEXT] = None
     host_memory_limit: Annotated[int | None, _read_by(parse_size)] = None
     guard: Annotated[Literal["auto", "on", "off"], _read_by(values.guard)] = "auto"

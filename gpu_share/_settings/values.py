@@ -29,6 +29,7 @@ def one_of(*choices: str, **aliases: str) -> Callable[[str], str]:
 
 
 guard = one_of("auto", "on", "off", **dict.fromkeys(_TRUE, "on"), **dict.fromkeys(_FALSE, "off"))
+nvml_view = one_of("cap", "card")
 device_names = one_of("auto", "uuid", "index")
 log_level = one_of("debug", "info", "warning", "error", "critical", warn="warning")
 

@@ -30,6 +30,7 @@ def built(request):
     def make(folder):
         _build.compile_guard(folder / _build.LIBRARY, [*flags, *WARNINGS])
         _build.compile_preload(folder / _build.PRELOAD, WARNINGS)
+        _build.compile_view(folder / _build.VIEW, WARNINGS)
         command = ["cc", *flags, "-Werror", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", CLIENT]
         subprocess.run([*command, "-o", folder / "client", "-ldl"], check=True)
         subprocess.run([*command, "-DLINKED", driver, "-o", folder / "linked-client", "-ldl"], check=True)

@@ -7,7 +7,7 @@ import pytest
 
 from job.desk import DRIVER, ESCAPE, GIB_2, PROGRAMS, STRICT, Desk
 
-LATE_KERNELS = "from rig.cuda import *; start(); fill(); ask(c_void_p, 'cuLibraryLoadData', 0); input()"
+LATE_KERNELS = "from rig.cuda import *; start(); fill(); ask(c_void_p, 'cuImportExternalMemory', 0); input()"
 UNGUARDED = (
     r"gpu-share: process \d+ \(fill\) holds [\d,]+ MiB on GPU-\w+ without the guard.*LD_PRELOAD was dropped.*"
 )
@@ -48,7 +48,7 @@ def test_a_member_in_a_container_is_told_what_to_do_there(desk):
 def test_a_guarded_member_past_its_cap_is_named(simulate):
     job = Desk(simulate(module=200)).start("--memory", "2GiB", "python", "-Sc", LATE_KERNELS)
     assert "holds 2,228 MiB on GPU-a05e11ed, past its cap of 2,048 MiB" in (said := job.stderr.readline())
-    assert "kernels loaded late" in said
+    assert "a way that the guard cannot refuse" in said
 
 
 def test_with_the_guard_off_a_sum_past_the_jobs_limit_is_named(desk):

@@ -12,7 +12,7 @@ import rig
 
 PRELUDE = "import os, sys, pytest\nfrom rig import cuda\nMIB = 1 << 20\n"
 # Each of these would be loaded by every worker too.
-UNUSED_PLUGINS = {"PYTEST_ADDOPTS": "-p no:hypothesispytest -p no:doctest -p no:pastebin"}
+UNUSED_PLUGINS = "-p no:hypothesispytest -p no:doctest -p no:pastebin"
 # Contexts on the simulated cards take 300 MiB, so shares can be small and are easy to work out.
 SMALL_OVERHEAD = {"GPU_SHARE_OVERHEAD": "320MiB"}
 

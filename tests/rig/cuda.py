@@ -76,6 +76,16 @@ def load_module() -> None:
     ask(c_void_p, "cuModuleLoadData", b"")
 
 
+def kernel(code: int = 0, stack: int = 0, calls: str = "") -> c_void_p:
+    """A library's kernel that takes `code` MiB at its first use, and `stack` bytes a thread. Simulated only."""
+    library = ask(c_void_p, "cuLibraryLoadData", f"code={code} stack={stack} {calls}".encode())
+    return c_void_p(ask(c_void_p, "cuLibraryGetKernel", c_void_p(library), b"kernel"))
+
+
+def launch(handle: c_void_p) -> None:
+    call("cuLaunchKernel", handle, *[1] * 6, 0, None, None, None)
+
+
 def memory_info() -> tuple[int, int]:
     """Free and total MiB of the current device."""
     available, total = c_size_t(), c_size_t()

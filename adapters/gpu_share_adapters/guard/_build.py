@@ -11,12 +11,12 @@ from pathlib import Path
 
 LIBRARY = "libgpu_share_guard.so"
 PRELOAD = "libgpu_share_preload.so"
+VIEW = "libgpu_share_view.so"
 REASON = "not_built.txt"
 
 _SOURCES = Path(__file__).parent / "src"
 _COMPILE = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"]
 _LINK = [
-    "-Wl,-soname,libcuda.so.1",
     "-Wl,-Bsymbolic,-z,nodelete",
     # RPATH, unlike RUNPATH, is searched before LD_LIBRARY_PATH, where the real libcuda.so may be.
     "-Wl,--disable-new-dtags,-rpath,$ORIGIN",
@@ -40,6 +40,7 @@ def build(folder: Path) -> str | None:
     try:
         compile_guard(folder / LIBRARY)
         compile_preload(folder / PRELOAD)
+        compile_view(folder / VIEW)
     except BuildError as error:
         (folder / LIBRARY).unlink(missing_ok=True)
         (folder / REASON).write_text(f"{error}\n", encoding="utf-8")
@@ -51,13 +52,19 @@ def build(folder: Path) -> str | None:
 def compile_guard(target: Path, flags: Sequence[str] = ()) -> None:
     """Compile the library that stands in front of the driver."""
     sources = [path for part in ("hooks", "core", "platform") for path in (_SOURCES / part).glob("*.c")]
-    _compile(target, sources, [*flags, *_LINK], _NEEDED, "-ldl")
+    _compile(target, sources, [*flags, "-Wl,-soname,libcuda.so.1", *_LINK], _NEEDED, "-ldl")
 
 
 def compile_preload(target: Path, flags: Sequence[str] = ()) -> None:
     """Compile the library that is preloaded into every program of a job."""
     sources = [*(_SOURCES / "preload").glob("*.c"), _SOURCES / "platform" / "program.c"]
     _compile(target, sources, [*flags, *_PRELOAD], _PRELOAD_NEEDED, "-lgcc")
+
+
+def compile_view(target: Path, flags: Sequence[str] = ()) -> None:
+    """Compile the library that stands in front of NVML."""
+    link = [*flags, "-Wl,-soname,libnvidia-ml.so.1", *_LINK]
+    _compile(target, [_SOURCES / "view" / "nvml.c"], link, ["libgpu_share_nvml_behind.so"], "-ldl")
 
 
 def _compile(target: Path, sources: list[Path], flags: list[str], needed: list[str], library: str) -> None:

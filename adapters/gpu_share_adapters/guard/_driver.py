@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator
 
 NAME = "libcuda.so.1"
+NVML = "libnvidia-ml.so.1"
 
 _CACHE = "/etc/ld.so.cache"
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"

@@ -3,7 +3,7 @@
 libcuda.so.1, libcuda.so    the guard
 libgpu_share_behind.so      the real driver, under the name that the guard needs
 libgpu_share_preload.so     the preloaded library
-libnvidia-ml.so.1           the driver's NVML, for a program that has lost its library path
+libnvidia-ml.so.1           the view of NVML, and libgpu_share_nvml_behind.so the real one, if it is beside the driver
 """
 
 import os
@@ -18,8 +18,6 @@ from . import _driver
 from ._types import Unavailable
 
 BUILT = os.path.dirname(os.path.abspath(__file__))  # setup.py leaves the libraries here, or a reason
-
-_NVML = "libnvidia-ml.so.1"
 
 
 class Files(NamedTuple):
@@ -49,8 +47,9 @@ def files(environ: Mapping[str, str]) -> Files:
             "install a C compiler, then reinstall gpu-share with pip's --no-cache-dir"
         )
     links = {"libgpu_share_behind.so": Link(driver), "libcuda.so": Link(GUARD)}
-    if os.path.exists(nvml := os.path.join(os.path.dirname(driver), _NVML)):
-        links[_NVML] = Link(nvml)
+    if os.path.exists(nvml := os.path.join(os.path.dirname(driver), _driver.NVML)):
+        links["libgpu_share_nvml_behind.so"] = Link(os.path.realpath(nvml))
+        libraries[_driver.NVML] = os.path.join(BUILT, "libgpu_share_view.so")
     return Files(links, libraries)
 
 

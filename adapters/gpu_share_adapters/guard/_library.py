@@ -1,9 +1,11 @@
-"""Loading the library and calling the two functions of src/hooks/control.c."""
+"""Loading the library and calling the functions of src/hooks/control.c."""
 
+import contextlib
+import functools
 import os
 import struct
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from . import _driver
 from ._types import State, Unavailable
@@ -20,7 +22,7 @@ def attach(folder: str, programs: Sequence[str]) -> None:
     import ctypes  # not needed by a process that only starts guarded children
 
     try:
-        library = _loaded_driver() or ctypes.CDLL(os.path.join(folder, _driver.NAME))
+        library = _loaded() or ctypes.CDLL(os.path.join(folder, _driver.NAME))
     except OSError as error:
         raise Unavailable(f"the guard cannot be loaded ({error})") from error
     if not hasattr(library, "gpu_share_attach_v1"):
@@ -30,13 +32,63 @@ def attach(folder: str, programs: Sequence[str]) -> None:
         )
     if library.gpu_share_attach_v1(os.fsencode(folder), ",".join(programs).encode()) != 0:
         raise Unavailable("the guard in this process cannot read the limits; use one version of gpu-share")
+    _redirect_ctypes()
+    # Whoever asks for NVML by its name from now on gets the view. There is none where NVML is missing.
+    with contextlib.suppress(OSError):
+        if not _loaded(_driver.NVML):
+            ctypes.CDLL(os.path.join(folder, _driver.NVML))
+
+
+@functools.cache
+def _redirect_ctypes() -> None:
+    """The driver's full path would lead past the guard, and the preloaded library is not in this process."""
+    import ctypes
+
+    original = vars(ctypes)["_dlopen"]
+
+    def dlopen(path: Any, *more: Any) -> Any:
+        is_driver = (
+            path and os.path.basename(os.fsdecode(path)).startswith("libcuda.so") and os.path.exists(path)
+        )
+        return original(_driver.NAME if is_driver else path, *more)
+
+    vars(ctypes)["_dlopen"] = dlopen
+
+
+def hold_back(device: int, size: int) -> None:
+    """Tell the guard what the allocators leave to the context and libraries, which is then not shown as free."""
+    import ctypes
+
+    _function("gpu_share_hold_back_v1", None)(device, ctypes.c_int64(size))
+
+
+def add_cache(library: str | None) -> int:
+    """Have the guard ask for a cache whose code is in `library`. Returns its bit's number, or -1."""
+    import ctypes
+
+    return int(_function("gpu_share_add_cache_v1", ctypes.c_int)(library and library.encode()))
+
+
+def shortages(milliseconds: int) -> Iterator[int]:
+    """The bits of the caches that the guard waits for, or 0 when the time is up. Going on says they are freed."""
+    import ctypes
+
+    wait = _function("gpu_share_await_shortage_v1", ctypes.c_uint64)
+    while True:
+        yield wait(milliseconds)
+
+
+def _function(name: str, result: Any) -> Any:
+    function = getattr(_loaded(), name)
+    function.restype = result
+    return function
 
 
 def state(device: int) -> State | None:
     """Ask the guard, if it is in place, about one GPU."""
     import ctypes
 
-    library = _loaded_driver()
+    library = _loaded()
     if library is None or not hasattr(library, "gpu_share_state_v1"):
         return None
     answer = ctypes.create_string_buffer(_STATE.size)
@@ -54,11 +106,11 @@ def state(device: int) -> State | None:
     )
 
 
-def _loaded_driver() -> "ctypes.CDLL | None":
-    """What answers to the driver's name in this process, be it the guard or the real one."""
+def _loaded(name: str = _driver.NAME) -> "ctypes.CDLL | None":
+    """What answers to a library's name in this process, be it ours or the real one."""
     import ctypes
 
     try:
-        return ctypes.CDLL(_driver.NAME, mode=os.RTLD_NOLOAD)
+        return ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
     except (OSError, AttributeError):  # Windows has no RTLD_NOLOAD
         return None

@@ -1,7 +1,7 @@
-/* Contexts and modules: the memory that a process costs before it allocates anything. */
+/* Contexts: the memory that a process costs before it allocates anything. */
 #include "driver.h"
 
-enum { STACK_DEPTH = 32, HEAP_LIMIT = 2 };
+enum { STACK_DEPTH = 32, STACK_LIMIT = 0, HEAP_LIMIT = 2, FIRST_STACK = 1024 };
 static Context primary[MAX_CARDS];
 static __thread Context *current, *stack[STACK_DEPTH];
 static __thread int depth;
@@ -13,7 +13,7 @@ int sim_check_context(void) { return !sim_started() ? NOT_INITIALIZED : sim_cont
 static int open_context(const char *call, Context *context, int device) {
   size_t cost = board()->context_cost;
   if (!board_book(sim_card(device), cost, 1)) return sim_log(call, device, cost, OUT_OF_MEMORY);
-  *context = (Context){.device = device, .references = 1, .flags = context->flags, .overhead = cost};
+  *context = (Context){.device = device, .references = 1, .flags = context->flags, .overhead = cost, .stack = FIRST_STACK};
   return sim_log(call, device, cost, OK);
 }
 
@@ -132,47 +132,28 @@ int cuCtxGetStreamPriorityRange(int *least, int *greatest) {
   return OK;
 }
 
-/* Each module stays on the card until it is unloaded or its context ends, and passes through no allocation call. */
-int cuModuleLoadData(void **module, const void *image) {
-  LOCKED;
-  if (!sim_context()) return sim_check_context();
-  size_t cost = board()->module_cost;
-  if (!sim_book(current->device, cost)) return sim_log(__func__, current->device, cost, OUT_OF_MEMORY);
-  current->overhead += cost;
-  *module = current;
-  return sim_log(__func__, current->device, cost, OK);
-}
-ALIAS(cuModuleLoad, cuModuleLoadData)
-ALIAS(cuModuleLoadDataEx, cuModuleLoadData)
-ALIAS(cuModuleLoadFatBinary, cuModuleLoadData)
-ALIAS(cuLibraryLoadData, cuModuleLoadData)
-
-int cuModuleUnload(Context *module) {
-  LOCKED;
-  size_t cost = board()->module_cost;
-  if (!module || !module->references || module->overhead < board()->context_cost + cost) return OK;
-  module->overhead -= cost;
-  sim_book(module->device, -(int64_t)cost);
-  return OK;
+static int64_t stacks(size_t each) {
+  int processors, threads;
+  cuDeviceGetAttribute(&processors, 16, current->device);
+  cuDeviceGetAttribute(&threads, 39, current->device);
+  int64_t all = (int64_t)processors * threads, least = FIRST_STACK * all - (int64_t)board()->context_cost;
+  int64_t size = round_up(each * all, GRANULE);
+  return size > least ? size : least; /* a small context has less to give back */
 }
 
-/* Of a context's limits only the heap for malloc in kernels is modelled, and it is taken at once. */
+/* The heap for malloc in kernels is taken at once. The stacks begin at 1 KiB a thread, as part of the context's cost. */
 int cuCtxSetLimit(int limit, size_t size) {
   LOCKED;
-  if (!sim_context() || limit != HEAP_LIMIT) return sim_check_context();
-  if (!sim_book(current->device, (int64_t)size - (int64_t)current->heap)) return OUT_OF_MEMORY;
-  current->overhead += size - current->heap;
-  current->heap = size;
+  if (!sim_context() || (limit != HEAP_LIMIT && limit != STACK_LIMIT)) return sim_check_context();
+  int64_t more = (int64_t)size - (int64_t)current->heap;
+  if (limit == STACK_LIMIT) more = stacks(size = round_up(size, 16)) - stacks(current->stack);
+  if (!sim_book(current->device, more)) return OUT_OF_MEMORY;
+  current->overhead += more;
+  *(limit == HEAP_LIMIT ? &current->heap : &current->stack) = size;
   return OK;
 }
 
 int cuCtxGetLimit(size_t *size, int limit) {
-  if (sim_context()) *size = limit == HEAP_LIMIT ? current->heap : 0;
+  if (sim_context()) *size = limit == HEAP_LIMIT ? current->heap : limit == STACK_LIMIT ? current->stack : 0;
   return sim_check_context();
 }
-
-ANSWERS(cuModuleGetFunction, void *, primary)
-ANSWERS(cuFuncGetAttribute, int, 0)
-NOTHING(cuFuncSetAttribute)
-NOTHING(cuFuncSetCacheConfig)
-NOTHING(cuLibraryUnload)

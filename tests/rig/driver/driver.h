@@ -25,6 +25,7 @@ typedef struct {
   unsigned flags;
   size_t overhead;    /* the context itself and its modules */
   size_t heap;        /* the part of that which cuCtxSetLimit asked for */
+  size_t stack;       /* bytes for each resident thread */
   size_t small_bytes; /* blocks of up to 1 MiB, which share granules */
 } Context;
 
@@ -60,6 +61,9 @@ typedef struct Block {
 #define LOCKED __attribute__((cleanup(sim_unlock), unused)) int locked_ = sim_lock()
 
 static inline size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
+
+int cuDeviceGetAttribute(int *out, int attribute, int device);
+int cuCtxSetLimit(int limit, size_t size);
 
 #pragma GCC visibility push(hidden)
 /* devices.c. A device is a visible ordinal; a card is an index on the board. */

@@ -59,9 +59,6 @@ NOTHING(cuEventRecord)
 NOTHING(cuEventQuery)
 NOTHING(cuStreamQuery)
 NOTHING(cuStreamWaitEvent)
-NOTHING(cuLaunchKernel)
-NOTHING(cuLaunchKernel_ptsz)
-NOTHING(cuLaunchKernelEx)
 NOTHING(cuTensorMapEncodeTiled)
 
 int cuMemsetD8_v2(uint8_t *to, uint8_t value, size_t count) {

@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include "core/caches.h"
+#include "core/shortage.h"
 #include "platform/clock.h"
 #include "platform/nvml.h"
 
-/* Kernels load without a call that we see. Within this distance of a limit every claim asks NVML. */
+/* Some memory comes by no call that we see. Within this distance of a limit every claim asks NVML. */
 #define MARGIN (256 * MIB)
 #define TRUSTED_GROWTH (64 * MIB)
 enum { TRUSTED_COSTS = 100, LONGEST_TRUST_NS = 20000000, ATTEMPTS = 5, PAUSE_NS = 50000 };
@@ -31,7 +32,7 @@ static void measure_self(Device *device) {
     device->first_context = 0;
   }
   device->measured = shown >= 0;
-  device->maybe_unfreed = 0;
+  device->maybe_unfreed = device->small_growth = 0;
   device->opened_page = false;
   device->measurements++;
   /* Asking takes longer the more processes share the card; keep it to a hundredth of the time. */
@@ -50,12 +51,9 @@ void budget_measure(Device *device) {
 
 Bytes budget_room(const Device *device) {
   Bytes allowed = device->limits.cap;
-  for (int i = 0; i < device->limits.job_count; i++) {
-    if (device->limits.jobs[i].limit == UNLIMITED) continue;
-    Others others = job_others(device->jobs[i]);
-    if (others.held) allowed = lower(allowed, device->limits.jobs[i].limit - others.held - others.spare - device_spare(device));
-  }
-  return allowed - device_used(device);
+  for (int i = 0; i < device->limits.job_count; i++)
+    if (device->limits.jobs[i].limit != UNLIMITED) allowed = lower(allowed, device->limits.jobs[i].limit - job_others(device->jobs[i]));
+  return allowed - device_used(device) - device->growing;
 }
 
 /* Looking first keeps a hopeless claim from failing another process's; looking again makes it safe. */
@@ -80,11 +78,27 @@ static bool hold_patiently(Device *device, Bytes size) {
   return true;
 }
 
+/* The frameworks free through the hooks, so the device is unlocked meanwhile. A nested call cannot do that. */
+static bool ask_frameworks(Device *device) {
+  uint64_t caches = device->depth == 1 ? shortage_askable() : 0;
+  if (!caches) return false;
+  device_unlock(device);
+  bool freed = shortage_ask(caches);
+  device_lock(device->index);
+  caches_trim(device); /* a framework may have freed into a pool */
+  measure_self(device);
+  return freed;
+}
+
+void budget_make_room(Device *device) { ask_frameworks(device); }
+
 static bool hold_after_trimming(Device *device, Bytes size) {
   if (hold_patiently(device, size)) return true;
-  if (!caches_trim(device)) return false;
-  measure_self(device);
-  return hold_patiently(device, size);
+  if (caches_trim(device)) {
+    measure_self(device);
+    if (hold_patiently(device, size)) return true;
+  }
+  return size < device->limits.cap && ask_frameworks(device) && hold_patiently(device, size);
 }
 
 bool budget_claim(Device *device, Bytes size) {

@@ -130,6 +130,8 @@ static Bytes optional_amount(const char *text, Bytes whole) { return field_lengt
 
 Limits config_limits(const Config *from, int index, const char *uuid, Bytes total, bool oversubscribes) {
   Limits limits = {.cap = UNLIMITED, .unified = *setting(from, "unified_memory") == '1'};
+  limits.lean = *setting(from, "lean_context") == '1';
+  limits.shows_card = *setting(from, "nvml_view") == '1';
   for (size_t i = 0; i < sizeof LIMITS / sizeof *LIMITS; i++)
     limits.cap = lower(limits.cap, limit_for(setting(from, LIMITS[i]), index, uuid, total));
   for (int i = 0; i < from->page_count; i++) {

@@ -23,7 +23,7 @@ typedef struct {
   Bytes cap;      /* the lowest of this process's limits and its jobs', or UNLIMITED */
   Bytes overhead; /* -1 if not given */
   Bytes retain;   /* -1 if not given */
-  bool unified;
+  bool unified, lean, shows_card;
   int job_count;
   struct { Bytes limit; const char *folder; } jobs[MOST_PAGES]; /* those without a limit too */
 } Limits;

@@ -21,8 +21,7 @@ static bool describe(Device *device, int index) {
   device->index = index;
   device->total = bounded(total);
   /* A context is mostly stacks for all resident threads: 2 KiB each gives 528 MiB on an H100, which takes 518. */
-  device->context_guess =
-      (Bytes)2048 * driver_attribute(index, DEVICE_PROCESSORS) * driver_attribute(index, DEVICE_PROCESSOR_THREADS);
+  device->context_guess = 2048 * driver_threads(index);
   device->oversubscribes = driver_attribute(index, DEVICE_OVERSUBSCRIBES);
   device->has_pools = driver_attribute(index, DEVICE_POOLS);
   in_use |= (uint64_t)1 << index;
@@ -73,14 +72,15 @@ Device *device_lock(int index) {
     pthread_mutex_unlock(&device->lock);
     return NULL;
   }
+  device->depth++;
   const Config *config = config_now();
   if (device->config != config) configure(device, config);
   return device;
 }
 
 void device_announce(Device *device, Bytes size) {
-  Bytes held = device_used(device) + device->maybe_unfreed + (device->opened_page ? PAGE : 0) + size, spare = device_spare(device);
-  for (Job *job = device->joined; job; job = job->next) job_announce(job, held, spare);
+  Bytes held = device_used(device) + device->growing + device->maybe_unfreed + (device->opened_page ? PAGE : 0) + size;
+  for (Job *job = device->joined; job; job = job->next) job_announce(job, held, device_held_back(device));
 }
 
 static void note_peak(Device *device) {
@@ -92,6 +92,7 @@ static void note_peak(Device *device) {
 void device_unlock(Device *device) {
   device_announce(device, 0);
   if (device_used(device) > device->peak) note_peak(device);
+  device->depth--;
   pthread_mutex_unlock(&device->lock);
 }
 

@@ -18,6 +18,7 @@ typedef struct Pool {
 
 typedef struct Device {
   pthread_mutex_t lock;
+  int depth; /* how often its holder has locked it */
   int index;
   char uuid[37];
   uint64_t uuid_bytes[2];
@@ -34,6 +35,10 @@ typedef struct Device {
   Bytes freeing;       /* being freed just now */
   Bytes overhead;      /* what NVML shows beyond `counted`: contexts, kernels, padding */
   Bytes first_context; /* `overhead` when the first context was new */
+  Bytes growing;       /* held for calls that are under way; see growth.h */
+  Bytes small_growth;  /* the most that those too small to hold have added since the last measurement */
+  Bytes largest_load;  /* of code */
+  Bytes held_back;     /* from the frameworks' allocators, the context included */
   Bytes peak;
   int created_contexts;
   uint64_t refusals;
@@ -68,12 +73,8 @@ static inline Bytes device_used(const Device *device) {
   return higher(device->counted + device->overhead, 0) + device->freeing + device->managed;
 }
 
-/* In a job another process may fill the limit before this one has loaded its kernels, which cannot be
- * refused. So half a context's worth is kept spare until they have. */
-static inline Bytes device_spare(const Device *device) {
-  if (device->limits.overhead == 0) return 0;
-  return higher(device->first_context / 2 - higher(device->overhead - device->first_context, 0), 0);
-}
+/* What the program is not shown as free, since its framework leaves that to libraries that are yet to start. */
+static inline Bytes device_held_back(const Device *device) { return higher(device->held_back - device->overhead, 0); }
 
 static inline int device_unlock_with(Device *device, int result) {
   device_unlock(device);

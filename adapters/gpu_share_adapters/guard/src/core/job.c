@@ -37,7 +37,7 @@ static int take_slot(Job *job) {
   for (uint32_t at = 0; at < SLOTS; at++) {
     Slot *slot = &job->members->slots[at];
     if (!try_slot(job, slot)) continue;
-    slot->held = slot->spare = slot->peak = 0;
+    slot->held = slot->held_back = slot->peak = 0;
     slot->refusals = 0;
     slot->card[0] = job->card[0];
     slot->card[1] = job->card[1];
@@ -65,10 +65,10 @@ Job *job_join(Job **joined, const char *folder, const uint64_t card[2]) {
   return *joined = job;
 }
 
-void job_announce(Job *job, Bytes held, Bytes spare) {
+void job_announce(Job *job, Bytes held, Bytes held_back) {
   Slot *slot = job->slot;
   if (!slot) return;
-  if (slot->spare != spare) slot->spare = spare;
+  if (slot->held_back != held_back) slot->held_back = held_back;
   /* Only a rise must be seen before we read the others; a fall needs no fence. */
   if (held > slot->held) slot->held = held;
   else atomic_store_explicit(&slot->held, held, memory_order_release);
@@ -80,15 +80,11 @@ static bool is_neighbour(const Job *job, const Slot *slot) {
   return slot != job->slot && slot->held && slot->card[0] == job->card[0] && slot->card[1] == job->card[1];
 }
 
-Others job_others(const Job *job) {
-  Others others = {0, 0};
-  for (int at = 0, end = slots_in_use(job); at < end; at++) {
-    const Slot *slot = &job->members->slots[at];
-    if (!is_neighbour(job, slot)) continue;
-    others.held += slot->held;
-    others.spare += slot->spare;
-  }
-  return others;
+Bytes job_others(const Job *job) {
+  Bytes sum = 0;
+  for (int at = 0, end = slots_in_use(job); at < end; at++)
+    if (is_neighbour(job, &job->members->slots[at])) sum += job->members->slots[at].held;
+  return sum;
 }
 
 void job_reap(Job *job, void *card) {
@@ -96,7 +92,7 @@ void job_reap(Job *job, void *card) {
     Slot *slot = &job->members->slots[at];
     if (!is_neighbour(job, slot) || !set_lock(job, slot, F_WRLCK)) continue;
     /* Our own pid is from before an exec. */
-    if (slot->pid == getpid() || nvml_use(card, slot->pid) < 0) slot->held = slot->spare = 0;
+    if (slot->pid == getpid() || nvml_use(card, slot->pid) < 0) slot->held = slot->held_back = 0;
     set_lock(job, slot, F_UNLCK);
   }
 }

@@ -16,13 +16,11 @@ typedef struct Job {
   int file, error;
 } Job;
 
-/* What the other processes hold, and what they keep spare for kernels that they may yet load. */
-typedef struct { Bytes held, spare; } Others;
-
 /* The entry of `*joined` for this job, which is added at the first call. */
 Job *job_join(Job **joined, const char *folder, const uint64_t card[2]);
-void job_announce(Job *job, Bytes held, Bytes spare);
-Others job_others(const Job *job);
+void job_announce(Job *job, Bytes held, Bytes held_back);
+/* What the other processes hold. */
+Bytes job_others(const Job *job);
 /* Free the slots of processes that have ended. `card` is NVML's handle, or NULL. */
 void job_reap(Job *job, void *card);
 void job_after_fork(Job *joined);

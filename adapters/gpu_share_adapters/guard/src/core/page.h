@@ -10,7 +10,7 @@ enum { SLOTS = 2047, WORKING = 1 };
 /* One process on one card, in one cache line. */
 typedef struct {
   _Alignas(64) _Atomic Bytes held;
-  _Atomic Bytes spare, peak, cap;
+  _Atomic Bytes held_back, peak, cap;
   _Atomic uint64_t card[2];
   _Atomic int32_t pid, state;
   _Atomic uint64_t refusals;

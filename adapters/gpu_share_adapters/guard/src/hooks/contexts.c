@@ -1,8 +1,12 @@
 /* Contexts: they cost memory themselves, and take their allocations with them when they go. */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "core/budget.h"
 #include "core/caches.h"
-#include "platform/nvml.h"
 #include "core/table.h"
+#include "hooks/hooks.h"
+#include "platform/nvml.h"
 
 static bool primary_is_active(int index) {
   unsigned flags;
@@ -18,9 +22,24 @@ static bool claim_context(Device *device) {
   return true;
 }
 
-static bool confirm_context(Device *device, Bytes used) {
+/* The driver grows the stacks again for a kernel that says what it needs. */
+static void make_lean(Device *device, Handle context) {
+  if (real.cuCtxPushCurrent_v2(context) != SUCCESS) return;
+  real.cuCtxSetLimit(LIMIT_STACK, 0);
+  real.cuCtxPopCurrent_v2(&context);
+  device->first_context = 0;
+  if (device_is_capped(device)) budget_measure(device);
+}
+
+static bool confirm_context(Device *device, Bytes used, Handle context) {
   pool_renew(device);
-  return budget_confirm(device, used);
+  launches_note_context();
+  bool fits = budget_confirm(device, used);
+  if (!fits && !used && device_used(device) > device->limits.cap)
+    fprintf(stderr, "gpu-share: the cap of %" PRId64 " MiB on GPU %d is below the %" PRId64 " MiB that a context takes there; raise it\n",
+            device->limits.cap / MIB, device->index, round_up((uint64_t)device_used(device), MIB) / MIB);
+  if (fits && device->limits.lean) make_lean(device, context);
+  return fits;
 }
 
 static void context_gone(Device *device, Handle context) {
@@ -29,6 +48,8 @@ static void context_gone(Device *device, Handle context) {
   device->counted -= plain;
   device->managed -= managed;
   device->current_pool = NULL;
+  device->largest_load = 0;
+  launches_forget();
   if (device_is_capped(device)) budget_measure(device);
 }
 
@@ -39,7 +60,7 @@ int cuDevicePrimaryCtxRetain(Handle *context, int index) {
   if (is_new && !claim_context(device)) return device_unlock_with(device, budget_refuse(device));
   Bytes used = device_used(device);
   int result = real.cuDevicePrimaryCtxRetain(context, index);
-  if (is_new && result == SUCCESS && !confirm_context(device, used)) {
+  if (is_new && result == SUCCESS && !confirm_context(device, used, *context)) {
     cuDevicePrimaryCtxRelease_v2(index);
     return device_unlock_with(device, budget_refuse(device));
   }
@@ -66,8 +87,9 @@ int cuDevicePrimaryCtxReset_v2(int index) { return end_primary(real.cuDevicePrim
 static int created(Device *device, int result, const Handle *context) {
   if (!device) return result;
   if (result == SUCCESS && table_put((Entry){.kind = CONTEXT, .key = (uintptr_t)*context, .device = (uint8_t)device->index})) {
+    Bytes used = device_used(device);
     device->created_contexts++;
-    if (!confirm_context(device, device_used(device))) {
+    if (!confirm_context(device, used, *context)) {
       cuCtxDestroy_v2(*context);
       return device_unlock_with(device, budget_refuse(device));
     }

@@ -1,4 +1,4 @@
-/* Starting the library, and the two calls that ../../_library.py makes. */
+/* Starting the library, and the calls that ../../_library.py and the view of NVML make. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,7 +7,9 @@
 
 #include "core/budget.h"
 #include "core/caches.h"
+#include "core/shortage.h"
 #include "core/table.h"
+#include "core/view.h"
 #include "hooks/hooks.h"
 #include "platform/files.h"
 #include "platform/program.h"
@@ -16,12 +18,17 @@ typedef struct { int64_t total, limit, used, job_used, job_limit, measured, refu
 
 EXPORT int gpu_share_attach_v1(const char *folder, const char *programs);
 EXPORT int gpu_share_state_v1(int index, State *state);
+EXPORT void gpu_share_hold_back_v1(int index, int64_t size);
+EXPORT int gpu_share_add_cache_v1(const char *library);
+EXPORT uint64_t gpu_share_await_shortage_v1(int milliseconds);
+EXPORT __typeof__(view_of_card) gpu_share_view_v1;
 
 static void after_fork(void) {
   config_after_fork();
   table_after_fork();
   devices_after_fork();
   virtual_after_fork();
+  shortage_after_fork();
 }
 
 static bool attach_if_there(const char *folder, size_t length, const char *programs) {
@@ -58,7 +65,7 @@ int gpu_share_state_v1(int index, State *state) {
   *state = (State){device->total, device_is_capped(device) ? device->limits.cap : -1, used, -1, -1, device->measured,
                    (int64_t)device->refusals};
   for (int i = 0; i < device->limits.job_count; i++) {
-    Bytes limit = device->limits.jobs[i].limit, job_used = used + job_others(device->jobs[i]).held;
+    Bytes limit = device->limits.jobs[i].limit, job_used = used + job_others(device->jobs[i]);
     if (limit == UNLIMITED || limit - job_used >= least_room) continue;
     least_room = limit - job_used;
     state->job_used = job_used;
@@ -67,3 +74,14 @@ int gpu_share_state_v1(int index, State *state) {
   device_unlock(device);
   return 0;
 }
+
+void gpu_share_hold_back_v1(int index, int64_t size) {
+  Device *device = device_lock(index);
+  if (!device) return;
+  device->held_back = size;
+  device_unlock(device);
+}
+
+int gpu_share_add_cache_v1(const char *library) { return shortage_add_cache(library); }
+uint64_t gpu_share_await_shortage_v1(int milliseconds) { return shortage_await(milliseconds); }
+bool gpu_share_view_v1(const char *uuid, int nvml_index, View *view) { return view_of_card(uuid, nvml_index, view); }

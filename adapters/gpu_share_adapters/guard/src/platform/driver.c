@@ -27,6 +27,10 @@ int driver_attribute(int device, int attribute) {
   return real.cuDeviceGetAttribute(&value, attribute, device) == SUCCESS ? value : 0;
 }
 
+int64_t driver_threads(int device) {
+  return (int64_t)driver_attribute(device, DEVICE_PROCESSORS) * driver_attribute(device, DEVICE_PROCESSOR_THREADS);
+}
+
 Handle driver_context(void) {
   Handle context;
   return real.cuCtxGetCurrent(&context) == SUCCESS ? context : NULL;

@@ -9,6 +9,7 @@
 enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_PERMITTED = 800, NOT_SUPPORTED = 801 };
 enum { DEVICE_PROCESSORS = 16, DEVICE_PROCESSOR_THREADS = 39, DEVICE_OVERSUBSCRIBES = 89, DEVICE_POOLS = 115 };
 enum { POOL_THRESHOLD = 4, POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2 };
+enum { LIMIT_STACK = 0, LIMIT_HEAP = 2 };
 enum { LOCATION_DEVICE = 1, ALLOCATION_MANAGED = 2, ATTACH_GLOBAL = 1, CAPTURE_RELAXED = 2 };
 
 typedef void *Handle; /* a context, stream, pool, array, module, graph or node */
@@ -81,7 +82,19 @@ typedef struct { int type, handle_types; Location location; } Placement;
   X(cuModuleLoadData, cuModuleLoadData, 2000, Handle *, const void *) \
   X(cuModuleLoadDataEx, cuModuleLoadDataEx, 2010, Handle *, const void *, unsigned, int *, void **) \
   X(cuModuleLoadFatBinary, cuModuleLoadFatBinary, 2000, Handle *, const void *) \
-  X(cuModuleUnload, cuModuleUnload, 2000, Handle)
+  X(cuModuleUnload, cuModuleUnload, 2000, Handle) \
+  X(cuLibraryLoadData, cuLibraryLoadData, 12000, Handle *, const void *, int *, void **, unsigned, int *, void **, unsigned) \
+  X(cuLibraryUnload, cuLibraryUnload, 12000, Handle) \
+  X(cuLibraryGetKernel, cuLibraryGetKernel, 12000, Handle *, Handle, const char *) \
+  X(cuLibraryGetModule, cuLibraryGetModule, 12000, Handle *, Handle) \
+  X(cuLibraryGetGlobal, cuLibraryGetGlobal, 12000, Address *, size_t *, Handle, const char *) \
+  X(cuKernelGetFunction, cuKernelGetFunction, 12000, Handle *, Handle) \
+  X(cuStreamCreate, cuStreamCreate, 2000, Handle *, unsigned) \
+  X(cuStreamCreateWithPriority, cuStreamCreateWithPriority, 5050, Handle *, unsigned, int) \
+  STREAM_HOOK(X, cuLaunchKernel, 7000, Handle, LAUNCH_SHAPE, Handle, void **, void **) \
+  STREAM_HOOK(X, cuLaunchCooperativeKernel, 9000, Handle, LAUNCH_SHAPE, Handle, void **) \
+  STREAM_HOOK(X, cuLaunchKernelEx, 11060, const void *, Handle, void **, void **)
+#define LAUNCH_SHAPE unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
 
 /* The calls that we only make. */
 #define CALLS(X) \
@@ -95,6 +108,8 @@ typedef struct { int type, handle_types; Location location; } Placement;
   X(cuDevicePrimaryCtxGetState, int, unsigned *, int *) \
   X(cuCtxGetCurrent, Handle *) \
   X(cuCtxGetDevice, int *) \
+  X(cuFuncGetAttribute, int *, int, Handle) \
+  X(cuFuncIsLoaded, int *, Handle) \
   X(cuCtxGetLimit, size_t *, int) \
   X(cuCtxPushCurrent_v2, Handle) \
   X(cuCtxPopCurrent_v2, Handle *) \
@@ -127,6 +142,8 @@ extern struct Driver { HOOKS(HOOK_FIELD) CALLS(CALL_FIELD) } real;
 
 void driver_open(void);
 int driver_attribute(int device, int attribute);
+/* The threads that the card can keep resident. The driver has a stack for each. */
+int64_t driver_threads(int device);
 /* These give -1 or NULL where there is no context, or CUDA has not started. */
 Handle driver_context(void);
 int driver_device(void);

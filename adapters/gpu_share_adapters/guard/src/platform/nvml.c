@@ -16,7 +16,7 @@ static int (*list_processes)(void *, unsigned *, Process *);
 static atomic_bool ready;
 
 static void *start(void *unused) {
-  void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+  void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY); /* the view in front of it leaves these calls alone */
   int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
   if (init && init() == 0) {
     card_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");

@@ -21,7 +21,7 @@ static Open *next_dlopen(void) {
   return next;
 }
 
-static bool names_driver(const char *path) {
+bool names_driver(const char *path) {
   const char *name = base_name(path);
   return !strncmp(name, "libcuda.so", 10) && (!name[10] || name[10] == '.');
 }
@@ -41,9 +41,12 @@ static Loaded loaded(void) {
   return found;
 }
 
-/* The driver that the loader would have taken from the library path. */
-static const char *on_library_path(char *path) {
-  const char *search = variable_in(first_variables, "LD_LIBRARY_PATH");
+const char *bare_driver(void) {
+  Loaded found = loaded();
+  return found.guard ? NULL : found.driver;
+}
+
+const char *driver_on(const char *search, char path[PATH_MAX]) {
   for (size_t length; search && *search; search += length + (search[length] != 0)) {
     length = strcspn(search, ":;");
     snprintf(path, PATH_MAX, "%.*s/" GUARD_FILE, (int)length, search);
@@ -58,9 +61,8 @@ static bool make_link(const char *folder, const char *name, const char *target) 
   return symlink(target, path) == 0 || errno == EEXIST;
 }
 
-/* The folder from which the guard stands in front of `driver`. A driver that is not the job's, as in a
- * container or a compatibility package, gets links of its own beneath the page's folder. */
-static bool folder_for(const char *driver, char *folder) {
+/* A driver that is not the job's, as in a container or a compatibility package, gets links of its own. */
+bool folder_for(const char *driver, char folder[PATH_MAX]) {
   char wanted[PATH_MAX], usual[PATH_MAX];
   stpcpy(stpcpy(folder, page_folder), "/" DRIVER_FILE);
   bool is_usual = !driver || !realpath(driver, wanted) || (realpath(folder, usual) && !strcmp(wanted, usual));
@@ -90,7 +92,8 @@ __attribute__((noinline)) static const char *in_front_of(const char *path, int m
   if (is_guards(path) || (mode & RTLD_NOLOAD && !before.driver)) return path;
   preload_ready();
   /* Two drivers in one process would not work, so only one that is not loaded yet can yield to the job's. */
-  if (load_guard(before.driver ?: has_folder ? path : on_library_path(found)) || (!before.driver && load_guard(NULL)))
+  const char *search = variable_in(first_variables, "LD_LIBRARY_PATH");
+  if (load_guard(before.driver ?: has_folder ? path : driver_on(search, found)) || (!before.driver && load_guard(NULL)))
     return loaded().guard;
   const char *reason = dlerror();
   if (!atomic_exchange(&said, true))
@@ -99,27 +102,14 @@ __attribute__((noinline)) static const char *in_front_of(const char *path, int m
   return path;
 }
 
+/* A library's RPATH may lead to the driver's folder, unless the guard already answers to that name. */
+__attribute__((noinline)) static const char *prepared(const char *path, int mode) {
+  if (names_driver(path)) return in_front_of(path, mode);
+  if (strchr(path, '/') && !(mode & RTLD_NOLOAD) && links_to_driver(path)) in_front_of(GUARD_FILE, mode);
+  return path;
+}
+
 /* This must stay a tail call: the loader finds RUNPATH and $ORIGIN by the address that called it. */
 EXPORT void *dlopen(const char *path, int mode) {
-  return next_dlopen()(path && names_driver(path) ? in_front_of(path, mode) : path, mode);
+  return next_dlopen()(path ? prepared(path, mode) : path, mode);
 }
-
-/* A program whose RPATH has the driver's folder is linked to the driver itself. Our symbols come before its, and
- * lead to the guard's. No hooked call has more than six arguments, and all of them go in registers. */
-typedef int Call(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
-
-static int absent(void) { return NOT_SUPPORTED; }
-
-static Call *find(const char *symbol) {
-  void *library = next_dlopen()(in_front_of(GUARD_FILE, RTLD_LAZY), RTLD_LAZY);
-  return (library ? dlsym(library, symbol) : NULL) ?: (void *)absent;
-}
-
-#define FORWARD(symbol, ...) \
-  EXPORT Call forward_##symbol __asm__(#symbol); \
-  int forward_##symbol(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f) { \
-    static Call *_Atomic target; \
-    if (!target) target = find(#symbol); \
-    return target(a, b, c, d, e, f); \
-  }
-HOOKS(FORWARD)

@@ -2,6 +2,7 @@
  *
  * It is in every program of a job, so it is linked without symbol versions, to load beside any C library, and
  * allocates nothing on the way to main or to exec: the allocator may not be up yet, or the caller a child of vfork.
+ * It exports none of the driver's names, which programs probe for or define themselves.
  */
 #pragma once
 #include <limits.h>
@@ -18,3 +19,12 @@ extern char **first_variables;
 /* Another library's constructor may call us before ours has run. */
 void preload_ready(void);
 void programs_find_calls(void);
+
+bool names_driver(const char *path);
+bool links_to_driver(const char *path);
+/* The real driver, if the loader has brought it in without the guard; else NULL. */
+const char *bare_driver(void);
+/* The driver that the loader would take from a library path, written to `path`; or NULL. */
+const char *driver_on(const char *search, char path[PATH_MAX]);
+/* The folder from which the guard stands in front of `driver`, or of the job's if that is NULL. */
+bool folder_for(const char *driver, char folder[PATH_MAX]);

@@ -33,12 +33,17 @@ static size_t count_of(List list) {
 
 static const char *value_or_empty(List environment, const char *name) { return variable_in(environment, name) ?: ""; }
 
+static bool begins_with_guard(const char *search) {
+  size_t length = strcspn(search, ":");
+  return memmem(search, length, ROOT_MARK, strlen(ROOT_MARK)) || memmem(search, length, RELEASED_MARK, strlen(RELEASED_MARK));
+}
+
 /* An empty JOB_VARIABLE asks for a program outside the job. */
 static bool is_whole(List environment) {
   const char *job = variable_in(environment, JOB_VARIABLE);
   return !*page_folder || (job && !*job) ||
          (job && strstr(value_or_empty(environment, "LD_PRELOAD"), "/" PRELOAD_FILE) &&
-          strstr(value_or_empty(environment, "LD_LIBRARY_PATH"), ROOT_MARK));
+          begins_with_guard(value_or_empty(environment, "LD_LIBRARY_PATH")));
 }
 
 /* Pointers enough for the repaired list and, behind it, the text of its new entries. */
@@ -46,7 +51,7 @@ static size_t room_for(List environment) {
   preload_ready();
   if (is_whole(environment)) return 1;
   size_t text = strlen(value_or_empty(environment, "LD_PRELOAD")) + strlen(value_or_empty(environment, "LD_LIBRARY_PATH"));
-  return count_of(environment) + count_of(first_variables) + 4 + (text + 3 * strlen(page_folder) + 128) / sizeof(char *);
+  return count_of(environment) + count_of(first_variables) + 4 + (text + 3 * strlen(page_folder) + 160) / sizeof(char *);
 }
 
 static char **entry_for(char **list, const char *variable) {
@@ -62,7 +67,12 @@ static char *put(char **list, char *text, const char *name, const char *first, c
   return end + 1;
 }
 
-/* The guard's folder goes last in a library path that lacks it: a script that chose a driver there still gets it. */
+/* A script that has put a driver on the library path still gets that one, behind the guard. */
+static void put_guard_first(char **list, char *text, const char *search) {
+  char driver[PATH_MAX], folder[PATH_MAX];
+  put(list, text, "LD_LIBRARY_PATH=", folder_for(driver_on(search, driver), folder) ? folder : page_folder, "", search);
+}
+
 static List repaired(List environment, char **list, size_t room) {
   if (room == 1) return environment;
   size_t count = count_of(environment);
@@ -75,7 +85,7 @@ static List repaired(List environment, char **list, size_t room) {
   const char *preload = value_or_empty(environment, "LD_PRELOAD"), *search = value_or_empty(environment, "LD_LIBRARY_PATH");
   if (!variable_in(list, JOB_VARIABLE)) text = put(list, text, JOB_VARIABLE "=", page_folder, "", "");
   if (!strstr(preload, "/" PRELOAD_FILE)) text = put(list, text, "LD_PRELOAD=", page_folder, "/" PRELOAD_FILE, preload);
-  if (!strstr(search, ROOT_MARK)) put(list, text, "LD_LIBRARY_PATH=", search, "", page_folder);
+  if (!begins_with_guard(search)) put_guard_first(list, text, search);
   return list;
 }
 

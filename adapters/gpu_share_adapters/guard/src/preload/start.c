@@ -1,7 +1,9 @@
 /* What is done before main: learn the job and this program's name, and show that the job is alive. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -55,18 +57,42 @@ void preload_ready(void) {
   programs_find_calls();
 }
 
+/* Not by putenv where that can be helped: bash has a function of that name, which is not ready yet. */
+static void set_variable(char *variable) {
+  size_t length = strcspn(variable, "=") + 1;
+  char **each = environ;
+  while (each && *each && strncmp(*each, variable, length)) each++;
+  if (each && *each) *each = variable;
+  else ((int (*)(char *))dlsym(RTLD_NEXT, "putenv"))(variable);
+}
+
+/* A program whose RPATH has the driver's folder is linked to the driver itself by now. It starts again with the
+ * guard preloaded, which its children are then spared. */
+static void start_again_if_bare(char **arguments) {
+  static char variable[sizeof "LD_PRELOAD=" + 2 * PATH_MAX];
+  char guard[PATH_MAX], program[PATH_MAX];
+  const char *preload = variable_in(environ, "LD_PRELOAD") ?: "", *driver = bare_driver();
+  size_t first = strcspn(preload, ":");
+  if (strlen(preload) >= PATH_MAX) return;
+  if (memmem(preload, first, "/" GUARD_FILE, sizeof GUARD_FILE) && memmem(preload, first, ROOT_MARK, strlen(ROOT_MARK))) {
+    stpcpy(stpcpy(variable, "LD_PRELOAD="), preload + first + (preload[first] == ':'));
+    set_variable(variable);
+  } else if (driver && arguments && getauxval(AT_BASE) && folder_for(driver, guard) && realpath("/proc/self/exe", program)) {
+    stpcpy(stpcpy(stpcpy(stpcpy(variable, "LD_PRELOAD="), guard), "/" GUARD_FILE ":"), preload);
+    set_variable(variable);
+    execv(program, arguments);
+  }
+}
+
 __attribute__((constructor)) static void start(int count, char **arguments) {
   static char variable[sizeof PROGRAMS_VARIABLE + LONGEST_PROGRAMS];
-  preload_ready();
-#ifdef __GLIBC__ /* only glibc gives a constructor these, and this library may be loaded beside another */
   extern const char *gnu_get_libc_version(void) __attribute__((weak));
-  if (!gnu_get_libc_version || !count) arguments = NULL;
-#else
-  (void)count, arguments = NULL;
-#endif
+  preload_ready();
+  if (!gnu_get_libc_version || !count) arguments = NULL; /* only glibc gives a constructor these */
   program_lineage(arguments, variable_in(environ, PROGRAMS_VARIABLE), gpu_share_programs_v1);
   stpcpy(stpcpy(variable, PROGRAMS_VARIABLE "="), gpu_share_programs_v1);
-  putenv(variable);
+  set_variable(variable);
   keep_variables();
+  start_again_if_bare(arguments);
   hold_page();
 }

@@ -1,0 +1,48 @@
+#include "core/growth.h"
+
+#include "core/budget.h"
+
+int growth_begin(Growth *growth, Bytes needed, bool is_unknown) {
+  *growth = (Growth){.device = -1};
+  Device *device = device_lock(driver_device());
+  if (!device) return SUCCESS;
+  if (!device_is_capped(device)) return device_unlock_with(device, SUCCESS);
+  budget_measure(device);
+  if (is_unknown && budget_room(device) < device->context_guess / 2) budget_make_room(device);
+  if (needed && !budget_claim(device, needed)) return device_unlock_with(device, budget_refuse(device));
+  *growth = (Growth){device->index, is_unknown, needed, device_used(device), device->overhead};
+  device->growing += needed;
+  return device_unlock_with(device, SUCCESS);
+}
+
+int growth_end(const Growth *growth, int result) {
+  Device *device = device_lock(growth->device);
+  if (!device) return result;
+  device->growing -= growth->claimed;
+  bool fits = budget_confirm(device, growth->before);
+  if (growth->is_load) device->largest_load = higher(device->largest_load, device->overhead - growth->overhead);
+  return device_unlock_with(device, fits || result != SUCCESS ? result : budget_refuse(device));
+}
+
+bool growth_is_harmless(Bytes size) {
+  Device *device = device_lock(driver_device());
+  if (!device) return true;
+  bool is_far = !device_is_capped(device) || budget_claim_quickly(device, size + device->small_growth);
+  device->small_growth += is_far ? size : 0;
+  return device_unlock_with(device, is_far);
+}
+
+Bytes growth_of_stacks(Bytes bytes_per_thread) {
+  size_t now;
+  SPARE_CAPTURES;
+  if (!bytes_per_thread || real.cuCtxGetLimit(&now, LIMIT_STACK) != SUCCESS || bytes_per_thread <= bounded(now)) return 0;
+  Bytes more = round_up((uint64_t)bytes_per_thread, 16) - bounded(now);
+  return round_up((uint64_t)product((uint64_t)more, (uint64_t)driver_threads(driver_device())), PAGE);
+}
+
+void growth_measure(void) {
+  Device *device = device_lock(driver_device());
+  if (!device) return;
+  if (device_is_capped(device)) budget_measure(device);
+  device_unlock(device);
+}

@@ -1,0 +1,103 @@
+/* Loading code: modules at once, and the kernels of libraries when they are first asked for. */
+#include "core/growth.h"
+#include "core/table.h"
+#include "hooks/hooks.h"
+#include "platform/image.h"
+
+/* Code goes into shared pages. The buffers behind printf and assert took 92 MiB beside a context of 518. */
+static Bytes load_cost(bool needs_buffers) {
+  Device *device = needs_buffers ? device_lock(driver_device()) : NULL;
+  if (!device) return PAGE;
+  Bytes buffers = round_up((uint64_t)device->context_guess / 5, PAGE);
+  bool has_them = device->largest_load > buffers / 2;
+  device_unlock(device);
+  return has_them ? PAGE : buffers;
+}
+
+static int undone(const Growth *growth, int result, const Handle *loaded, int (*unload)(Handle)) {
+  int verdict = growth_end(growth, result);
+  if (verdict != result) unload(*loaded);
+  return verdict;
+}
+
+#define LOAD_MODULE(image, call) \
+  Growth growth; \
+  return growth_begin(&growth, load_cost(image_needs_buffers(image)), true) ?: undone(&growth, call, module, cuModuleUnload)
+
+int cuModuleLoad(Handle *module, const char *path) { LOAD_MODULE(NULL, real.cuModuleLoad(module, path)); }
+int cuModuleLoadData(Handle *module, const void *image) { LOAD_MODULE(image, real.cuModuleLoadData(module, image)); }
+int cuModuleLoadFatBinary(Handle *module, const void *image) { LOAD_MODULE(image, real.cuModuleLoadFatBinary(module, image)); }
+
+int cuModuleLoadDataEx(Handle *module, const void *image, unsigned count, int *options, void **values) {
+  LOAD_MODULE(image, real.cuModuleLoadDataEx(module, image, count, options, values));
+}
+
+static int unloaded(int result) {
+  launches_forget();
+  growth_measure();
+  return result;
+}
+
+int cuModuleUnload(Handle module) { return unloaded(real.cuModuleUnload(module)); }
+
+int cuLibraryUnload(Handle library) {
+  table_take(LIBRARY, (uintptr_t)library, &(Entry){0});
+  return unloaded(real.cuLibraryUnload(library));
+}
+
+/* A library's and a kernel's entry have in `size` a bit for each device that they are loaded on, and a library's
+ * says in `managed` whether it needs the buffers. Only under CUDA_MODULE_LOADING=EAGER does this call load anything. */
+int cuLibraryLoadData(Handle *library, const void *image, int *options, void **values, unsigned count, int *own_options,
+                      void **own_values, unsigned own_count) {
+  Growth growth;
+  growth_begin(&growth, 0, true);
+  int result = real.cuLibraryLoadData(library, image, options, values, count, own_options, own_values, own_count);
+  result = undone(&growth, result, library, cuLibraryUnload);
+  if (result == SUCCESS) table_put((Entry){.kind = LIBRARY, .key = (uintptr_t)*library, .managed = image_needs_buffers(image)});
+  return result;
+}
+
+int cuLibraryGetKernel(Handle *kernel, Handle library, const char *name) {
+  int result = real.cuLibraryGetKernel(kernel, library, name);
+  if (result == SUCCESS) table_put((Entry){.kind = KERNEL, .key = (uintptr_t)*kernel, .owner = library});
+  return result;
+}
+
+static Bytes device_bit(void) { return (Bytes)1 << (driver_device() & 31); }
+
+static void note_loaded(Entry *entry) {
+  entry->size |= device_bit();
+  if (entry->kind) table_put(*entry);
+}
+
+typedef struct { Growth growth; Entry library, kernel; } Load;
+
+/* Code cannot be taken off the card again without its library, so its room is found beforehand. */
+static int load_begin(Load *load, Handle library, Handle kernel) {
+  *load = (Load){.growth.device = -1};
+  if (kernel && table_get(KERNEL, (uintptr_t)kernel, &load->kernel)) library = load->kernel.owner;
+  table_get(LIBRARY, (uintptr_t)library, &load->library);
+  if ((kernel ? load->kernel.size : load->library.size) & device_bit()) return SUCCESS;
+  bool is_first = !(load->library.size & device_bit());
+  return growth_begin(&load->growth, load_cost(is_first && load->library.managed), is_first);
+}
+
+static int load_end(Load *load, int result) {
+  if (result == SUCCESS) note_loaded(&load->library), note_loaded(&load->kernel);
+  return growth_end(&load->growth, result);
+}
+
+int cuKernelGetFunction(Handle *function, Handle kernel) {
+  Load load;
+  return load_begin(&load, NULL, kernel) ?: load_end(&load, real.cuKernelGetFunction(function, kernel));
+}
+
+int cuLibraryGetModule(Handle *module, Handle library) {
+  Load load;
+  return load_begin(&load, library, NULL) ?: load_end(&load, real.cuLibraryGetModule(module, library));
+}
+
+int cuLibraryGetGlobal(Address *address, size_t *size, Handle library, const char *name) {
+  Load load;
+  return load_begin(&load, library, NULL) ?: load_end(&load, real.cuLibraryGetGlobal(address, size, library, name));
+}

@@ -1,0 +1,23 @@
+#include "platform/python.h"
+
+#include <stddef.h>
+
+#define PYTHONS __attribute__((weak, visibility("default")))
+PYTHONS int PyGILState_Check(void);
+PYTHONS void *PyInterpreterState_Main(void), *PyInterpreterState_ThreadHead(void *), *PyThreadState_Next(void *);
+PYTHONS void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+
+/* Code that kept the GIL may count on no other code running. And a third thread that took the GIL and then
+ * waited for one of this thread's locks would never give it back. So it is lent only to the freeing thread. */
+bool python_make_way(void **lent) {
+  if (!PyGILState_Check || !PyGILState_Check()) return true;
+  int threads = 0;
+  for (void *each = PyInterpreterState_ThreadHead(PyInterpreterState_Main()); each; each = PyThreadState_Next(each)) threads++;
+  if (threads > 2) return false;
+  *lent = PyEval_SaveThread();
+  return true;
+}
+
+void python_resume(void *lent) {
+  if (lent) PyEval_RestoreThread(lent);
+}

@@ -1,0 +1,7 @@
+/* The GIL, in a process that has one. The guard does not link to Python. */
+#pragma once
+#include <stdbool.h>
+
+/* See to it that another Python thread can run until `python_resume(*lent)`. False if that is not safe. */
+bool python_make_way(void **lent);
+void python_resume(void *lent);

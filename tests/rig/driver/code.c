@@ -1,0 +1,85 @@
+/* Modules, libraries and launches. Their memory passes through no allocation call.
+ *
+ * An image may describe its one kernel, as "code=40 stack=8192": MiB on the card, and bytes for each thread. In a
+ * library that kernel is loaded at its first use. Any other image costs the machine's `module` at once.
+ */
+#include <stdio.h>
+
+#include "driver.h"
+
+/* A module and its function, or a library and its kernel. Never freed. */
+typedef struct { size_t cost, stack; Context *loaded_in[MAX_CARDS]; } Code;
+
+static int load(const char *call, Code *code) {
+  LOCKED;
+  Context *context = sim_context();
+  if (!context || !code || code->loaded_in[context->device]) return sim_check_context();
+  if (!sim_book(context->device, code->cost)) return sim_log(call, context->device, code->cost, OUT_OF_MEMORY);
+  context->overhead += code->cost;
+  code->loaded_in[context->device] = context;
+  return sim_log(call, context->device, code->cost, OK);
+}
+
+static int describe(Code **out, const char *image) {
+  Code *code = *out = calloc(1, sizeof *code);
+  int is_described = image && sscanf(image, "code=%zu stack=%zu", &code->cost, &code->stack) > 0;
+  code->cost = is_described ? code->cost * MIB : board()->module_cost;
+  return is_described;
+}
+
+int cuModuleLoadData(Code **module, const void *image) {
+  describe(module, image);
+  return load(__func__, *module);
+}
+ALIAS(cuModuleLoad, cuModuleLoadData)
+ALIAS(cuModuleLoadDataEx, cuModuleLoadData)
+ALIAS(cuModuleLoadFatBinary, cuModuleLoadData)
+
+int cuLibraryLoadData(Code **library, const void *image) { return describe(library, image) ? OK : load("cuModuleLoadData", *library); }
+
+/* As memory from Vulkan does, this comes by a call that nobody can put a size to. */
+int cuImportExternalMemory(Code **memory) { return cuModuleLoadData(memory, NULL); }
+
+int cuModuleUnload(Code *code) {
+  LOCKED;
+  for (int device = 0; code && device < MAX_CARDS; device++) {
+    Context *context = code->loaded_in[device];
+    code->loaded_in[device] = NULL;
+    if (!context || !context->references || context->overhead < code->cost) continue;
+    context->overhead -= code->cost;
+    sim_book(device, -(int64_t)code->cost);
+  }
+  return OK;
+}
+ALIAS(cuLibraryUnload, cuModuleUnload)
+
+int cuLibraryGetKernel(Code **kernel, Code *library) {
+  *kernel = library;
+  return OK;
+}
+ALIAS(cuModuleGetFunction, cuLibraryGetKernel)
+
+int cuKernelGetFunction(Code **function, Code *kernel) { return load(__func__, *function = kernel); }
+ALIAS(cuLibraryGetModule, cuKernelGetFunction)
+
+int cuLibraryGetGlobal(uint64_t *address, size_t *size, Code *library) { return load(__func__, library); }
+
+int cuFuncGetAttribute(int *value, int attribute, Code *function) {
+  *value = attribute == 3 && function ? function->stack : 0;
+  return OK;
+}
+
+int cuLaunchKernel(Code *kernel) {
+  LOCKED;
+  int result = load(__func__, kernel);
+  return result || !kernel || kernel->stack <= sim_context()->stack ? result : cuCtxSetLimit(0, kernel->stack);
+}
+ALIAS(cuLaunchKernel_ptsz, cuLaunchKernel)
+ALIAS(cuLaunchCooperativeKernel, cuLaunchKernel)
+ALIAS(cuLaunchCooperativeKernel_ptsz, cuLaunchKernel)
+
+int cuLaunchKernelEx(const void *how, Code *kernel) { return cuLaunchKernel(kernel); }
+ALIAS(cuLaunchKernelEx_ptsz, cuLaunchKernelEx)
+
+NOTHING(cuFuncSetAttribute)
+NOTHING(cuFuncSetCacheConfig)
