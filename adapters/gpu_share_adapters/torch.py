@@ -24,7 +24,7 @@ _ROOM_FOR_SMALL_BLOCKS = 32 * MIB
 
 
 class _Gpu:
-    """PyTorch's allocator on one GPU. Its limit is the lower of our share and the program's own fraction of the card."""
+    """PyTorch's allocator on one GPU. Its limit is the lower of our share and the program's own fraction."""
 
     def __init__(self, torch: Any, index: int, set_fraction: Callable[[float, int], None]) -> None:
         self.cache = _torch_cache.Cache(torch, index)

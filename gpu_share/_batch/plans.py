@@ -41,8 +41,8 @@ class Ceiling:
 class Planner:
     """Reads the settings once for each kind of job."""
 
-    def __init__(self, memory: str | None, env_file: str | None) -> None:
-        self._memory, self._env_file = memory, env_file
+    def __init__(self, memory: str | None, env_file: str | None, sharing: dict[str, Given]) -> None:
+        self._memory, self._env_file, self._sharing = memory, env_file, sharing
         self._plans: dict[object, Plan] = {}
         #: The batch's own settings.
         self.settings = self._load(Job(0, "", ""), {}).settings
@@ -69,7 +69,9 @@ class Planner:
         if memory:
             flags = {"job_limit": Given(memory, "--memory"), **flags}
         environ = {**os.environ, **dict(job.variables)}
-        settings = _settings.load(program=job.program, flags=flags, environ=environ, env_file=self._env_file)
+        settings = _settings.load(
+            program=job.program, flags=flags | self._sharing, environ=environ, env_file=self._env_file
+        )
         return Plan(settings, explicit=bool(flags))
 
 

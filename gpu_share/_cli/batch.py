@@ -18,8 +18,10 @@ from gpu_share._batch.executor import Executor
 from gpu_share._batch.journal import Journal
 from gpu_share._batch.local import LocalExecutor
 from gpu_share._batch.plans import Planner
+from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._job import launching
 from gpu_share._log import log
+from gpu_share._settings import Given
 
 _LOGS_FOR_A_PIPE = "batch.logs"
 
@@ -38,6 +40,7 @@ _LOGS_FOR_A_PIPE = "batch.logs"
 @click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose a GPU.  [default: spread]")
 @click.option("--resume", is_flag=True, help="Skip the jobs that have succeeded.")
 @click.option("--retry-oom", is_flag=True, help="Rerun a job that hit its cap with twice as much.")
+@sharing_options
 @click.option("--logs", metavar="FOLDER", help="For the logs and the state.  [default: FILE.logs]")
 @click.option("--ray", metavar="ADDRESS", help="Run the jobs on the Ray cluster at HOST:PORT, or auto.")
 @click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
@@ -49,6 +52,7 @@ def command(
     policy: str | None,
     resume: bool,
     retry_oom: bool,
+    sharing: dict[str, Given],
     logs: str | None,
     ray: str | None,
     env_file: str | None,
@@ -62,7 +66,7 @@ def command(
     _check_usage(file, {"--memory": memory, "--logs": logs, "--ray": ray, "--env-file": env_file}, policy)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # before any job starts, too, Ctrl-C is not status 1
-    planner = Planner(memory, env_file)
+    planner = Planner(memory, env_file, sharing)
     log.setLevel(planner.settings.log_level.upper())
     log.addFilter(_once())
     warnings.formatwarning = lambda message, *_, **__: f"{message}\n"  # without our source line

@@ -1,7 +1,6 @@
 """`gpu-share run`: place a command on a GPU, wait for room, and cap it."""
 
 import os
-import re
 import shlex
 import signal
 import sys
@@ -10,6 +9,7 @@ import click
 
 from gpu_share import _caps, _devices, _ledger, _process, _settings
 from gpu_share._cli._card_filters import card_filters
+from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
@@ -18,17 +18,7 @@ from gpu_share._job.admit import admit
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
-from gpu_share._settings import Given, Settings
-
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def parse_duration(text: str) -> float:
-    """Read `90`, `1.5s`, `10m`, `2h` or `1d` as seconds. Raises ValueError."""
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*([smhd]?)", text.strip().lower())
-    if not match:
-        raise ValueError(f"{text[:40]!r} is not a duration; write one such as 90, 10m or 2h")
-    return float(match[1]) * _SECONDS[match[2]]
+from gpu_share._settings import Given, Settings, values
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -36,9 +26,10 @@ def parse_duration(text: str) -> float:
 @click.option("--host-memory", metavar="SIZE", help="RAM for the whole job.")
 @click.option("--gpus", type=click.IntRange(1, 1024), metavar="N", help="How many GPUs.  [default: 1]")
 @click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose them.  [default: spread]")
-@click.option("--timeout", type=parse_duration, metavar="TIME", help="Give up waiting after 90, 10m or 2h.")
+@click.option("--timeout", type=values.duration, metavar="TIME", help="Give up waiting after 90, 10m or 2h.")
 @click.option("--no-wait", is_flag=True, help="Fail at once if there is no room.")
 @click.option("--no-reserve", is_flag=True, help="Only cap the job: choose no GPU and wait for nothing.")
+@sharing_options
 @card_filters
 @click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
 @click.argument("argv", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -51,6 +42,7 @@ def command(
     timeout: float | None,
     no_wait: bool,
     no_reserve: bool,
+    sharing: dict[str, Given],
     only: Filter,
     env_file: str | None,
 ) -> None:
@@ -63,7 +55,7 @@ def command(
         raise click.UsageError("--no-wait and --timeout contradict each other; give one")
     if no_reserve and (placed or no_wait or timeout is not None):
         raise click.UsageError("--no-reserve chooses no GPU and never waits; drop it or the options that do")
-    settings = _load(argv, env_file, memory, host_memory)
+    settings = _load(argv, env_file, memory, host_memory, sharing)
     if fault := launching.find_fault(argv[0]):
         log.error("%s", fault[1])
         sys.exit(fault[0])
@@ -85,14 +77,20 @@ def command(
 
 
 def _load(
-    argv: tuple[str, ...], env_file: str | None, memory: str | None, host_memory: str | None
+    argv: tuple[str, ...],
+    env_file: str | None,
+    memory: str | None,
+    host_memory: str | None,
+    sharing: dict[str, Given],
 ) -> Settings:
     given = {"job_limit": ("--memory", memory), "host_memory_limit": ("--host-memory", host_memory)}
     flags = {field: Given(text, flag) for field, (flag, text) in given.items() if text is not None}
     for text, flag in flags.values():
         if not text.strip():  # most likely an unset shell variable, which must not leave the job uncapped
             raise click.UsageError(f"{flag} is empty; write a size such as 4GiB")
-    settings = _settings.load(program=_process.program_name(list(argv)), flags=flags, env_file=env_file)
+    settings = _settings.load(
+        program=_process.program_name(list(argv)), flags=flags | sharing, env_file=env_file
+    )
     log.setLevel(settings.log_level.upper())
     without_source_lines()
     return settings

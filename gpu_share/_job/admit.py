@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from gpu_share import _caps, _devices, _ledger
-from gpu_share._job import control, environment, needs, pinning
+from gpu_share._job import control, environment, needs, pinning, waiting
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import Reservation
@@ -30,7 +30,7 @@ class Admission:
             needs.check_unplaced(spec)
         ledger = _ledger.Ledger(spec.settings.state_dir, spec.environ)
         #: Tells why the job waits, and how often to poll. None for a job that reserves nothing.
-        self.ticket = ledger.enqueue(replace(need, command=spec.command), pid=pid) if need else None
+        self.ticket = ledger.enqueue(needs.named(need, spec), pid=pid) if need else None
 
     def __enter__(self) -> "Admission":
         return self
@@ -44,7 +44,7 @@ class Admission:
             self.ticket.cancel()
 
     def wait(self) -> Job:
-        return self._job(self.ticket.wait(self._spec.timeout) if self.ticket else None)
+        return self._job(waiting.for_room(self.ticket, self._spec) if self.ticket else None)
 
     def poll(self, patience: float) -> Job | None:
         """The job, if there is room now. Raises BusyError if the ledger stays locked for `patience` seconds."""
@@ -61,7 +61,7 @@ class Admission:
             hides = self._seeks_place or not spec.here
             added = environment.variables(spec, settings, cards, reservation, hides=hides)
             spec = replace(spec, settings=settings)
-            pages, status = control.pages_for(spec, cards, {**spec.environ, **added})
+            pages, status = control.pages_for(spec, cards, reservation, {**spec.environ, **added})
             job = Job(spec, reservation, pages, status, added)
             if not (spec.here or spec.reports_itself):
                 require_guard(settings, status, any_program=True)

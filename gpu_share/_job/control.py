@@ -7,26 +7,33 @@ from gpu_share._devices import NVIDIA, Card
 from gpu_share._devices.visibility import CUDA
 from gpu_share._job import rules
 from gpu_share._job.spec import JobSpec
+from gpu_share._ledger import Reservation
 from gpu_share._page import Limits, Page, Rule
-from gpu_share._page.limits import BOUNDS, read_limit, spell_limit
+from gpu_share._page.limits import BOUNDS, About, read_limit, spell_limit
 from gpu_share._runtime.guard_status import GuardStatus
 from gpu_share._settings import describe, programs
 from gpu_share_adapters.guard import Unavailable, _files, _pages
 
+_LONGEST_COMMAND = 300
 # These alone give the guard nothing to do.
 _IDLE = ("overhead", "nvml_view")
 # The pages that this process has made for its own settings. Changing back to the same reuses one.
 _own: dict[tuple[Limits, bool], Page] = {}
 
 
+def can_wait_later(spec: JobSpec) -> bool:
+    """Whether the job is to wait for room only when it starts CUDA, which takes the guard."""
+    return spec.waits_at_start and _guard(spec, Limits(), spec.environ, wanted=True)[1].active
+
+
 def pages_for(
-    spec: JobSpec, cards: Sequence[Card], environ: Mapping[str, str]
+    spec: JobSpec, cards: Sequence[Card], reservation: Reservation | None, environ: Mapping[str, str]
 ) -> tuple[list[Page], GuardStatus]:
     """The pages of a job on `cards` that starts with `environ`, innermost first. The first may be new."""
     inherited = _page.around(environ)
     is_own = spec.here and inherited and inherited[0] in _own.values() and not inherited[0].limits.is_job
     around = inherited[1:] if is_own else inherited
-    limits = _limits(spec, cards, around, environ)
+    limits = _limits(spec, cards, reservation, around, environ)
     files, status = _guard(spec, limits, environ, wanted=bool(around))
     # Without the guard a page still lets a launcher watch its job and hear of refusals.
     if not (files or around or (not spec.here and (limits.rules or limits.cards))):
@@ -45,7 +52,11 @@ def pages_for(
 
 
 def _limits(
-    spec: JobSpec, cards: Sequence[Card], around: Sequence[Page], environ: Mapping[str, str]
+    spec: JobSpec,
+    cards: Sequence[Card],
+    reservation: Reservation | None,
+    around: Sequence[Page],
+    environ: Mapping[str, str],
 ) -> Limits:
     settings = spec.settings
     own = [rule for rule in rules.of(settings) if spec.retains or rule.setting != "pool_retain"]
@@ -58,6 +69,7 @@ def _limits(
     return Limits(
         rules=(*_temporary(spec, around), *own, *_still_standing(spec, own, around)),
         strict=settings.strict,
+        about=About(spec.label, spec.command[:_LONGEST_COMMAND], reservation.path if reservation else ""),
         is_job=bool(not spec.here or job_limit or cards),
         job_limit=job_limit,
         cards=tuple(card.uuid for card in cards) if is_placed else (),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gpu_share import _caps, _devices, _ledger, _settings
 from gpu_share._devices import Card, allotment, cuda_driver, visibility
@@ -45,6 +46,11 @@ def of(spec: JobSpec) -> Request | None:
         card: cap.size for card, cap in caps.items() if cap and cap.size < sizes[card] and not card.exclusive
     }
     return Request(sizes, spec.gpus, spec.policy, spec.command, lower)
+
+
+def named(need: Request, spec: JobSpec) -> Request:
+    """A request with what the queue shows of its job, and orders it by."""
+    return replace(need, command=spec.command, priority=spec.settings.priority, label=spec.label)
 
 
 def check_unplaced(spec: JobSpec) -> None:

@@ -8,7 +8,7 @@ from gpu_share._devices import Card
 from gpu_share._devices.filters import Filter
 from gpu_share._ledger import Request
 from gpu_share._page import Bound
-from gpu_share._settings import Settings
+from gpu_share._settings import Settings, programs
 
 
 @dataclass(frozen=True)
@@ -41,3 +41,10 @@ class JobSpec:
     always_guarded: bool = False
     #: The job's own processes say what is not enforced, so its launcher neither warns nor stops it.
     reports_itself: bool = False
+    #: Under the variable alone, only a start of CUDA may wait for room.
+    waits_at_start: bool = False
+
+    @property
+    def label(self) -> str:
+        """The job's name in `status`, the history and metrics."""
+        return self.settings.label or next(iter(programs(self.settings)), "")

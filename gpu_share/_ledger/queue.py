@@ -38,6 +38,9 @@ class Request:
     command: str = ""
     #: The cap of each of its processes, on the cards where that is less than the job has.
     process_caps: Mapping[Card, int] = field(default_factory=dict)
+    #: Higher is served first.
+    priority: int = 0
+    label: str = ""
 
     def __str__(self) -> str:
         sizes = sorted(set(self.sizes.values())) or [0]

@@ -89,7 +89,7 @@ class Reservation:
     def publish(self, sample: Sample) -> None:
         """Record the job's use for readers in other containers. Call it each second, or not at all."""
         with contextlib.suppress(OSError):  # against cleaners that go by age, too
-            os.utime(self._path)
+            os.utime(self.path)
         if not self.descriptors:
             return
         entry, used = Entry(self.name, self._record, 0), {}
@@ -106,7 +106,7 @@ class Reservation:
 
     def restore(self) -> bool:
         """Put the record back if it has been removed, and say whether it was. Raises OSError."""
-        if os.path.lexists(self._path):
+        if os.path.lexists(self.path):
             return False
         try:
             with self._folder.locked(0.1) as directory:
@@ -120,7 +120,7 @@ class Reservation:
         return True
 
     @property
-    def _path(self) -> str:
+    def path(self) -> str:
         return os.path.join(self._folder.path, self.name)
 
     def describe(self) -> list[str]:

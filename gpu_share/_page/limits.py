@@ -5,6 +5,7 @@
     job         LIMIT     SOURCE                        the page is a job's; its members share LIMIT, if any
     within      FOLDER                                  an enclosing job, innermost first
     cards       UUIDS     NAMES                         the job's cards, and what it was told to call them
+    about       LABEL     COMMAND    RECORD             what `status` shows, and the path of its reservation
     origin      RULES     LIMIT                         a checksum of the first rules, and the first job limit
 
 A limit is `*:2147483648,1:x0.25`: by card, bytes or a ratio. The VALUE `!` is a mistake, which SOURCE describes.
@@ -12,7 +13,7 @@ Lines of other kinds are passed over, so whatever must hold needs a new VERSION.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpu_share._sizes import Amount, Limit
@@ -43,6 +44,14 @@ class Rule(NamedTuple):
     source: str
 
 
+class About(NamedTuple):
+    """Whose page it is."""
+
+    label: str = ""
+    command: str = ""
+    record: str = ""
+
+
 @dataclass(frozen=True)
 class Limits:
     """All that a page says."""
@@ -54,6 +63,7 @@ class Limits:
     within: tuple[str, ...] = ()
     cards: tuple[str, ...] = ()
     names: str = ""
+    about: About = field(default_factory=About)
     #: These stay when the limits change, so a process can tell the settings that it inherited from new ones.
     first_rules: str = ""
     first_job_limit: str = ""
@@ -96,9 +106,10 @@ def encode(limits: Limits) -> bytes:
         *([("job", spell_limit(limit), source)] if limits.is_job else []),
         *(("within", folder) for folder in limits.within),
         *([("cards", ",".join(limits.cards), limits.names)] if limits.cards else []),
+        *([("about", *limits.about)] if any(limits.about) else []),
         ("origin", limits.first_rules, limits.first_job_limit),
     ]
-    text = "".join("\t".join(str(field).translate(_AS_SPACES) for field in line) + "\n" for line in lines)
+    text = "".join("\t".join(str(word).translate(_AS_SPACES) for word in line) + "\n" for line in lines)
     return text.encode(errors="surrogateescape")
 
 
@@ -120,6 +131,7 @@ def decode(data: bytes) -> Limits:
         within=tuple(folder for kind, *rest in lines if kind == "within" for folder in rest[:1]),
         cards=tuple(filter(None, cards.split(","))),
         names=names,
+        about=About(*last.get("about", ())[:3]),
         first_rules=first_rules,
         first_job_limit=first_job_limit,
     )

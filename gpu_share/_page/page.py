@@ -12,6 +12,7 @@ from gpu_share._page import limits as text
 from gpu_share._page import members
 from gpu_share._page.folder import GUARD, LIMITS, MEMBERS, PRELOAD, ROOT_MARK
 from gpu_share._page.limits import Limits
+from gpu_share._page.members import Totals
 
 
 class Page:
@@ -55,6 +56,13 @@ class Page:
 
     def members(self) -> list[members.Member]:
         return members.read(self.descriptor)
+
+    def totals(self) -> Totals:
+        return members.totals(self.descriptor)
+
+    def ask_to_trim(self) -> None:
+        """Have every member give back what it only caches, within a second."""
+        self._advance(members.TRIMS)
 
     def change(self, limits: Limits) -> None:
         """Give the running job new limits, which each member's next allocation meets."""

@@ -159,7 +159,8 @@ class DeviceBudget:
             _library.hold_back(self.device, self.held_back())
 
     def _exact_size(self, registered: RegisteredAllocator, size: int | None) -> int | None:
-        assert self.cap and size
+        assert self.cap
+        assert size
         hints = registered.hints
         if hints.retries:
             return self.cap.size

@@ -53,6 +53,11 @@ class Settings(BaseSettings):
     strict: _Boolean = False
     require_gpu: _Boolean = False
     reserve: _Boolean = False
+    reserve_timeout: Annotated[float | None, _read_by(values.duration)] = None
+    idle: Annotated[Literal["keep", "trim", "park"], _read_by(values.idle)] = "keep"
+    idle_after: Annotated[float, _read_by(values.idle_after)] = 10.0
+    priority: Annotated[int, _read_by(values.priority)] = 0
+    label: Annotated[str | None, _read_by(values.label)] = None
     device_names: Annotated[Literal["auto", "uuid", "index"], _read_by(values.device_names)] = "auto"
     state_dir: _Path = None
     env_file: _Path = None
@@ -195,6 +200,8 @@ def _spell(field: str, value: object) -> str:
         return str(value).lower()
     if isinstance(value, int) and field in _SIZES:
         return spell(value)
+    if isinstance(value, float) and field in ("idle_after", "reserve_timeout"):
+        return f"{value:.9f}".rstrip("0").rstrip(".") + "s"
     return "" if value is None else str(value)
 
 

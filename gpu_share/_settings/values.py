@@ -10,6 +10,8 @@ from gpu_share._sizes import Amount, parse_amount, parse_size
 
 _TRUE = ("true", "1", "yes", "on", "y", "t")
 _FALSE = ("false", "0", "no", "off", "n", "f")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_LABEL = 100
 
 
 def boolean(text: str) -> bool:
@@ -30,6 +32,7 @@ def one_of(*choices: str, **aliases: str) -> Callable[[str], str]:
 
 guard = one_of("auto", "on", "off", **dict.fromkeys(_TRUE, "on"), **dict.fromkeys(_FALSE, "off"))
 nvml_view = one_of("cap", "card")
+idle = one_of("keep", "trim", "park")
 device_names = one_of("auto", "uuid", "index")
 log_level = one_of("debug", "info", "warning", "error", "critical", warn="warning")
 
@@ -42,6 +45,32 @@ def fraction(text: str) -> float:
     raise ValueError(
         f"write a ratio above zero, such as 0.25; sizes and percents go in {_env.PREFIX}MEMORY_LIMIT"
     )
+
+
+def duration(text: str) -> float:
+    """Read `90`, `1.5s`, `10m`, `2h` or `1d` as seconds."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*([smhd]?)", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a duration; write one such as 90, 10m or 2h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def idle_after(text: str) -> float:
+    if (seconds := duration(text)) < 0.05:
+        raise ValueError("a job would rest between two calls; write 0.05s or more")
+    return seconds
+
+
+def priority(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,9}", text):
+        raise ValueError("write a whole number, such as 10 or -5; higher is served first")
+    return int(text)
+
+
+def label(text: str) -> str:
+    if len(text) > _LONGEST_LABEL or not text.isprintable():
+        raise ValueError(f"write at most {_LONGEST_LABEL} printable characters")
+    return text
 
 
 def overhead(text: str) -> int | None:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_share._cli.run import parse_duration
+from gpu_share._settings.values import duration as parse_duration
 from ledger.site import GPU_SHARE, NAMESPACE, Site
 
 PYTHON = [sys.executable, "-S", "-u", "-c"]

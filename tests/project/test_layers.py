@@ -17,11 +17,12 @@ LAYERS = [
     {"gpu_share_adapters"},
     {"_settings", "_devices"},
     {"_caps"},
-    {"_ledger", "_host_memory"},
+    {"_ledger", "_host_memory", "_history"},
     {"_runtime"},
+    {"_steward"},
     {"_job"},
     {"_api"},
-    {"_batch", "_compose", "_profiling", "_check"},
+    {"_batch", "_compose", "_control", "_profiling", "_check"},
     {"_ray"},
     {"_cli", "_pytest_plugin", "ray", "_startup", "__main__", "__init__"},
 ]
@@ -69,7 +70,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_the_guards_files_include_downwards_and_never_in_a_circle():
-    order, graph = ["platform", "core", "hooks", "preload"], {}
+    order, graph = ["platform", "core", "hooks", "preload", "view"], {}
     for path in Path(guard.__file__).with_name("src").glob("*/*.[ch]"):
         unit = f"{path.parent.name}/{path.stem}"
         graph.setdefault(unit, set()).update(

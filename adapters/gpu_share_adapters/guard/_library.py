@@ -62,6 +62,13 @@ def hold_back(device: int, size: int) -> None:
     _function("gpu_share_hold_back_v1", None)(device, ctypes.c_int64(size))
 
 
+def note_need(device: int, size: int) -> None:
+    """Put on the page what the process has needed: its use, without what its allocators only cached."""
+    import ctypes
+
+    _function("gpu_share_note_need_v1", None)(device, ctypes.c_int64(size))
+
+
 def add_cache(library: str | None) -> int:
     """Have the guard ask for a cache whose code is in `library`. Returns its bit's number, or -1."""
     import ctypes

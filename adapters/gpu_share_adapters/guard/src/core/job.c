@@ -32,12 +32,18 @@ static void leave_lock_to_mapping(Job *job) {
   job->file = page_open_members(job->folder);
 }
 
+static void raise_to(_Atomic Bytes *figure, Bytes value) {
+  for (Bytes seen = *figure; seen < value && !atomic_compare_exchange_weak(figure, &seen, value);) continue;
+}
+
 static int take_slot(Job *job) {
   if (!(job->members = page_map(job->folder, &job->file))) return errno;
   for (uint32_t at = 0; at < SLOTS; at++) {
     Slot *slot = &job->members->slots[at];
     if (!try_slot(job, slot)) continue;
-    slot->held = slot->held_back = slot->peak = 0;
+    raise_to(&job->members->past_peak, slot->peak);
+    raise_to(&job->members->past_needed, slot->needed ?: slot->peak);
+    slot->held = slot->held_back = slot->peak = slot->needed = 0;
     slot->refusals = 0;
     slot->card[0] = job->card[0];
     slot->card[1] = job->card[1];

@@ -5,24 +5,36 @@
 
 #include "platform/bytes.h"
 
-enum { SLOTS = 2047, WORKING = 1 };
+enum { SLOTS = 2047 };
+enum { WORKING = 1, RESTING, PARKED, WAITING, REFUSED };
 
-/* One process on one card, in one cache line. */
+/* One process on one card. What every allocation reads is in the first cache line. */
 typedef struct {
   _Alignas(64) _Atomic Bytes held;
   _Atomic Bytes held_back, peak, cap;
   _Atomic uint64_t card[2];
   _Atomic int32_t pid, state;
   _Atomic uint64_t refusals;
+  _Atomic Bytes needed;
+  _Atomic int64_t idle_since;
+  _Atomic Bytes parked;
+  _Atomic int32_t hindrance, foreign;
+  _Atomic int32_t order;  /* from the steward */
+  _Atomic uint32_t trims; /* the last request for caches that it has served */
 } Slot;
 
 typedef struct {
   char magic[8];
   _Atomic uint64_t generation, refusals;
-  _Atomic uint32_t slots_in_use;
+  _Atomic uint32_t slots_in_use, bell;
+  _Atomic Bytes past_peak, past_needed; /* of those whose slots have been taken again */
+  _Atomic uint64_t waits, wakes;
+  _Atomic int64_t waited, parked; /* nanoseconds */
+  _Atomic uint64_t trims;         /* counts the requests to give caches back */
+  char spare[424], note[512];     /* from the steward, for a member to say */
   Slot slots[SLOTS];
 } Members;
-_Static_assert(sizeof(Members) == 64 + SLOTS * 64, "as in members.py");
+_Static_assert(sizeof(Members) == 1024 + SLOTS * 128, "as in members.py");
 
 /* Map the members of the page in `folder`. NULL, with errno set, if that fails; else `*file` is left open. */
 Members *page_map(const char *folder, int *file);

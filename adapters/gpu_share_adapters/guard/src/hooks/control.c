@@ -19,6 +19,7 @@ typedef struct { int64_t total, limit, used, job_used, job_limit, measured, refu
 EXPORT int gpu_share_attach_v1(const char *folder, const char *programs);
 EXPORT int gpu_share_state_v1(int index, State *state);
 EXPORT void gpu_share_hold_back_v1(int index, int64_t size);
+EXPORT void gpu_share_note_need_v1(int index, int64_t size);
 EXPORT int gpu_share_add_cache_v1(const char *library);
 EXPORT uint64_t gpu_share_await_shortage_v1(int milliseconds);
 EXPORT __typeof__(view_of_card) gpu_share_view_v1;
@@ -79,6 +80,14 @@ void gpu_share_hold_back_v1(int index, int64_t size) {
   Device *device = device_lock(index);
   if (!device) return;
   device->held_back = size;
+  device_unlock(device);
+}
+
+void gpu_share_note_need_v1(int index, int64_t size) {
+  Device *device = device_lock(index);
+  if (!device) return;
+  for (Job *job = device->joined; job; job = job->next)
+    if (job->slot) job->slot->needed = higher(job->slot->needed, size);
   device_unlock(device);
 }
 

@@ -1,0 +1,33 @@
+"""The options by which `run` and `batch` say how their jobs share a card over time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gpu_share._settings import Given
+
+_OPTIONS = {
+    "idle": ("keep|trim|park", "What an idle job does with its room.  [default: keep]"),
+    "priority": ("N", "Higher is served first.  [default: 0]"),
+    "label": ("NAME", "A name in status, the history and metrics.  [default: the program's]"),
+}
+
+
+def sharing_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options. The command gets those that were given as `sharing`, by their settings' fields."""
+
+    @functools.wraps(command)
+    def gathered(**options: Any) -> None:
+        texts = {field: options.pop(field) for field in _OPTIONS}
+        for field, text in texts.items():
+            if text is not None and not text.strip():  # most likely an unset shell variable
+                raise click.UsageError(f"--{field} is empty; give it a value, or leave it out")
+        command(
+            sharing={field: Given(text, f"--{field}") for field, text in texts.items() if text}, **options
+        )
+
+    for field, (metavar, text) in reversed(_OPTIONS.items()):
+        click.option(f"--{field}", metavar=metavar, help=text)(gathered)
+    return gathered
