@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
 
-_FOR_LIBRARIES = 384 << 20
+# What each framework's libraries take beside the context. `benchmarks/smallest_caps.py reserves` measures it.
+TENSORFLOW_RESERVE = 192 * MIB
+JAX_RESERVE = 224 * MIB
+ONNX_RUNTIME_RESERVE = 192 * MIB
+_FOR_LIBRARIES = 384 * MIB
 
 
 @dataclass(frozen=True)

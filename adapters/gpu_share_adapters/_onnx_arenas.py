@@ -4,12 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gpu_share._sizes import MIB
-from gpu_share_adapters._hints import OwnAllocator
+from gpu_share_adapters._hints import ONNX_RUNTIME_RESERVE, OwnAllocator
 
 CUDA = "CUDAExecutionProvider"
 _STRATEGIES = {"kNextPowerOfTwo": 0, "kSameAsRequested": 1}
-# What its libraries take beside the context. docs/caps.md says how that was measured.
-_RESERVE = 192 * MIB
 _LEAST_ARENA = 2 * MIB
 # The serialised model y = Expand(x: float[1], s: int64[1]), which allocates as much as it is told to.
 _EXPAND = bytes.fromhex(
@@ -25,7 +23,7 @@ class Arenas:
         self._ort, self._device, self._register = ort, device, register
         # No `held` or `live`: Python has no way to ask an arena.
         self.allocator = OwnAllocator(
-            trim=self.trim, reserve=_RESERVE, give_back=self.trim, library="libonnxruntime"
+            trim=self.trim, reserve=ONNX_RUNTIME_RESERVE, give_back=self.trim, library="libonnxruntime"
         )
         self.size: int | None = None
         self.shared = 0

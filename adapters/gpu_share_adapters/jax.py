@@ -17,7 +17,7 @@ from gpu_share._errors import GpuShareError
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
-from gpu_share_adapters._hints import OwnAllocator
+from gpu_share_adapters._hints import JAX_RESERVE, OwnAllocator
 from gpu_share_adapters._patching import wrap
 
 _PLATFORMS = ("cuda", "rocm")
@@ -25,8 +25,6 @@ _BOUNDED_ALLOCATORS = ("default", "bfc", "vmm")
 _COUNTING_ALLOCATORS = ("default", "bfc", "cuda_async")
 _UNIFIED = "TF_FORCE_UNIFIED_MEMORY"
 _TOO_LATE = "it had started on the GPU before the cap was set; call gpu_share.apply() before the first array"
-# What its libraries take beside the context. docs/caps.md says how that was measured.
-_RESERVE = 224 * MIB
 # XLA rounds its limit up to this.
 _GRANULE = 2 * MIB
 
@@ -122,7 +120,9 @@ class Adapter(adapter.Adapter):
         def held() -> int:
             return self._statistic(device, "pool_bytes") or live()
 
-        allocator = OwnAllocator(held, live, reserve=_RESERVE) if counts else OwnAllocator(reserve=_RESERVE)
+        allocator = (
+            OwnAllocator(held, live, reserve=JAX_RESERVE) if counts else OwnAllocator(reserve=JAX_RESERVE)
+        )
         share = self.budget.claim(device, allocator)
         self._allocators.append(allocator)
         return share

@@ -17,14 +17,12 @@ from gpu_share import adapter
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Share
-from gpu_share_adapters._hints import OwnAllocator
+from gpu_share_adapters._hints import TENSORFLOW_RESERVE, OwnAllocator
 from gpu_share_adapters._patching import annotated, wrap
 
 _TOO_LATE = (
     "it had started on the GPU before the cap was set; call gpu_share.apply() before the first operation"
 )
-# What its libraries take beside the context. docs/caps.md says how that was measured.
-_RESERVE = 192 * MIB
 _UNBOUNDED_ALLOCATORS = ("cuda_malloc_async", "cuda_malloc")
 _OUT_OF_HOST_RAM = re.compile(r"by allocator (?:\w*cpu|\w+_host_bfc)")
 
@@ -119,7 +117,7 @@ class Adapter(adapter.Adapter):
         if device not in self._shares:
             # No `held`: get_memory_info knows live bytes only, not what the allocator keeps.
             self._shares[device] = self.budget.claim(
-                device, OwnAllocator(live=functools.partial(self._live, device), reserve=_RESERVE)
+                device, OwnAllocator(live=functools.partial(self._live, device), reserve=TENSORFLOW_RESERVE)
             )
         return self._shares[device]
 
