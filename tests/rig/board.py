@@ -14,6 +14,7 @@ MIB = 1 << 20
 MAX_CARDS = 32
 MAX_TENANTS = 256
 NVML_MODES = ("works", "missing", "denied", "foreign", "unlisted", "unsized")
+CHECKPOINT_CALLS = ("Lock", "Checkpoint", "Restore", "Unlock", "GetState", "GetRestoreThreadId")
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -31,6 +32,16 @@ class Card:
     oversubscribes: bool = True
     pools: bool = True
     integrated: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """How the checkpoint calls behave. `hanging` and `failing` hold names from CHECKPOINT_CALLS."""
+
+    seconds_per_gib: float = 0
+    ram: float = 1
+    hanging: Sequence[str] = ()
+    failing: Sequence[str] = ()
 
 
 class _Card(ctypes.Structure):
@@ -58,6 +69,8 @@ class _Board(ctypes.Structure):
         ("nvml", ctypes.c_int32),
         ("context_cost", ctypes.c_uint64),
         ("module_cost", ctypes.c_uint64),
+        *((name, ctypes.c_uint64) for name in ("transfer_ns_per_mib", "ram_per_mille")),
+        *((name, ctypes.c_uint32) for name in ("hanging", "failing")),
         ("cards", _Card * MAX_CARDS),
         ("tenants", _Tenant * MAX_TENANTS),
     )
@@ -77,6 +90,12 @@ class Board:
         with path.open("r+b") as file:
             self._content = _Board.from_buffer(mmap.mmap(file.fileno(), 0))
         self.cards = self._content.cards[: len(entries)]
+
+    def set_checkpoints(self, how: Checkpoints) -> None:
+        self._content.transfer_ns_per_mib = round(how.seconds_per_gib * 1e9 / 1024)
+        self._content.ram_per_mille = round(how.ram * 1000)
+        self._content.failing = sum(1 << CHECKPOINT_CALLS.index(name) for name in how.failing)
+        self._content.hanging = sum(1 << CHECKPOINT_CALLS.index(name) for name in how.hanging)
 
     def used(self, card: int) -> int:
         """Bytes in use on a card, by living processes and by `others`."""

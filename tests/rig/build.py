@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from rig import releases
+
 HERE = Path(__file__).parent
 FLAGS = ("-O1", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic")
 
@@ -20,7 +22,7 @@ RUNTIME_13 = "cuda13/libsimulated-cudart.so.13"
 
 # Each library's source folders and own flags.
 LIBRARIES = {
-    DRIVER: (("board", "driver"), "-Wl,-soname,libcuda.so.1"),
+    DRIVER: (("board", "driver"), "-Wl,-soname,libcuda.so.1 -finstrument-functions"),
     NVML: (("board", "nvml"), "-Wl,-soname,libnvidia-ml.so.1"),
     RUNTIME_12: (("runtime",), "-DRUNTIME_VERSION=12080"),
     RUNTIME_13: (("runtime",), "-DRUNTIME_VERSION=13000"),
@@ -43,6 +45,7 @@ PROGRAMS = {
     "fill": ("fill.c", "-ldl"),
     "fill-by-rpath": ("fill.c", "linked"),
     "fill-by-rpath.so": ("fill.c", "-shared", "-fPIC", "linked"),
+    "worker": ("worker.c", "-ldl"),
     "launch": ("launch.c",),
     "static-launch": ("launch.c", "-static"),
 }
@@ -53,7 +56,28 @@ STAND_INS = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcudn
 @functools.cache
 def libraries() -> Path:
     """The folder of the built libraries."""
-    return cached("driver", [Path(__file__), *sorted(HERE.glob("*/*.[ch]"))], _build)
+    return cached("driver", _sources(), _build)
+
+
+@functools.cache
+def release(name: str) -> Path:
+    """The folder of libcuda.so.1 and NVML as a release of the driver, such as "535" or "535.54", has them."""
+    major, minor, version = releases.numbers(name)
+    if f"{major}.{minor}" == releases.NEWEST:
+        return (libraries() / DRIVER).parent
+
+    def make(folder: Path) -> None:
+        script = folder / "exports"
+        script.write_text(f"{{ local: {'; '.join(['sim_*', *releases.lacking(name)])}; }};")
+        flags = [f"-DMAJOR={major}", f"-DMINOR={minor}", f"-DDRIVER_VERSION={version}"]
+        _compile(DRIVER, folder / f"libcuda.so.{major}.{minor}.05", *flags, f"-Wl,--version-script={script}")
+        _compile(NVML, folder / Path(NVML).name, *flags)
+
+    return cached(f"driver-{major}.{minor}", [*_sources(), Path(releases.__file__)], make)
+
+
+def _sources() -> list[Path]:
+    return [Path(__file__), *sorted(HERE.glob("*/*.[ch]"))]
 
 
 def cached(name: str, sources: list[Path], make: Callable[[Path], None]) -> Path:
@@ -87,14 +111,18 @@ def _build_programs(folder: Path) -> None:
         subprocess.run([*command, *rest], check=True)
 
 
+def _compile(name: str, target: Path, *more: str) -> None:
+    parts, flags = LIBRARIES[name]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    sources = [path for part in parts for path in sorted((HERE / part).glob("*.c"))]
+    subprocess.run(["cc", *FLAGS, *flags.split(), *more, "-o", target, *sources, "-ldl"], check=True)
+    for link in LINKS.get(name, ()):
+        target.with_name(link).symlink_to(target.name)
+
+
 def _build(folder: Path) -> None:
-    for name, (parts, flag) in LIBRARIES.items():
-        target = folder / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        sources = [path for part in parts for path in sorted((HERE / part).glob("*.c"))]
-        subprocess.run(["cc", *FLAGS, flag, "-o", target, *sources, "-ldl"], check=True)
-        for link in LINKS.get(name, ()):
-            target.with_name(link).symlink_to(target.name)
+    for name in LIBRARIES:
+        _compile(name, folder / name)
     _build_programs(folder)
     runtime = folder / RUNTIME_13
     for name in STAND_INS:

@@ -5,6 +5,7 @@ It opens libcuda.so.1 at the first call, so it works on the simulated driver, be
 
 import ctypes
 import functools
+import os
 from ctypes import byref, c_int, c_size_t, c_void_p
 
 MIB = 1 << 20
@@ -76,14 +77,19 @@ def load_module() -> None:
     ask(c_void_p, "cuModuleLoadData", b"")
 
 
-def kernel(code: int = 0, stack: int = 0, calls: str = "") -> c_void_p:
-    """A library's kernel that takes `code` MiB at its first use, and `stack` bytes a thread. Simulated only."""
-    library = ask(c_void_p, "cuLibraryLoadData", f"code={code} stack={stack} {calls}".encode())
+def kernel(code: int = 0, stack: int = 0, calls: str = "", ms: int = 0) -> c_void_p:
+    """A simulated library's kernel: `code` MiB at its first use, `stack` bytes a thread, `ms` for each launch."""
+    library = ask(c_void_p, "cuLibraryLoadData", f"code={code} stack={stack} ms={ms} {calls}".encode())
     return c_void_p(ask(c_void_p, "cuLibraryGetKernel", c_void_p(library), b"kernel"))
 
 
 def launch(handle: c_void_p) -> None:
     call("cuLaunchKernel", handle, *[1] * 6, 0, None, None, None)
+
+
+def checkpoint(step: str, timeout_ms: int = 0) -> int:
+    """The result of Lock, Checkpoint, Restore or Unlock on this process."""
+    return getattr(driver(), f"cuCheckpointProcess{step}")(os.getpid(), (ctypes.c_uint * 16)(timeout_ms))
 
 
 def memory_info() -> tuple[int, int]:

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rig import build
-from rig.board import MIB, Board, Card
+from rig import build, releases
+from rig.board import MIB, Board, Card, Checkpoints
+from rig.worker import Worker
 
 FRAMEWORKS = ("torch", "tensorflow", "both")
 # Whatever of the caller's own environment would change a test's outcome.
@@ -44,12 +45,16 @@ class Machine:
         context: int = 300,
         module: int = 0,
         nvml: str = "works",
+        driver: str = releases.NEWEST,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.libraries = build.libraries()
+        self.driver_folder = build.release(driver)
         described = [card if isinstance(card, Card) else Card(card) for card in cards]
         self._board = Board(self.folder / "board", described, context, module, nvml)
+        self.set_checkpoints(checkpoints or Checkpoints())
         self._log = self.folder / "events"
         self._log.write_bytes(b"")
         self._started: list[subprocess.Popen[str]] = []
@@ -80,7 +85,7 @@ class Machine:
             environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="2")
         if framework in ("torch", "both"):
             _prepend(environ, "LD_PRELOAD", self.libraries / build.RUNTIME_13)
-        _prepend(environ, "LD_LIBRARY_PATH", (self.libraries / build.DRIVER).parent)
+        _prepend(environ, "LD_LIBRARY_PATH", self.driver_folder)
         return {name: str(value) for name, value in {**environ, **variables}.items() if value is not None}
 
     def start(
@@ -113,6 +118,10 @@ class Machine:
         """Runs code, which may be indented, in a new interpreter."""
         return self.run([sys.executable, "-c", textwrap.dedent(code), *arguments], **options)
 
+    def worker(self, *launcher: str | os.PathLike[str], lookup: bool = False, **options: Any) -> Worker:
+        """Starts programs/worker.c, behind a `launcher` command if one is given."""
+        return Worker(self.start([*launcher, build.program("worker"), *["lookup"] * lookup], **options))
+
     def uuid(self, card: int = 0, instance: int | None = None) -> str:
         """The UUID of a card, or of one of its MIG instances."""
         if instance is None:
@@ -141,6 +150,21 @@ class Machine:
     def set_others(self, size: int, card: int | str = 0) -> None:
         """Changes the MiB held by processes that NVML does not list."""
         self._board.cards[self._index(card)].others = size * MIB
+
+    def set_checkpoints(self, how: Checkpoints) -> None:
+        """Changes how the checkpoint calls behave. A call that hangs by an earlier setting goes on."""
+        self._board.set_checkpoints(how)
+
+    def checkpointed(self) -> set[int]:
+        """The PIDs that were checkpointed and have not been restored, those that have since ended included."""
+        steps = ("cuCheckpointProcessCheckpoint", "cuCheckpointProcessRestore")
+        last = {each.pid: each.call for each in self.events() if each.call in steps and not each.result}
+        return {pid for pid, call in last.items() if call == steps[0]}
+
+    def mistakes(self) -> list[str]:
+        """Each checkpoint of what cannot come back, and each restore without room, by its kind."""
+        calls = (event.call for event in self.events())
+        return [call.removeprefix("mistake:") for call in calls if call.startswith("mistake:")]
 
     def _index(self, card: int | str) -> int:
         return (

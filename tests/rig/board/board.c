@@ -55,6 +55,8 @@ int board_alive(int tenant, pid_t *pid) {
   return range.l_type != F_UNLCK;
 }
 
+Tenant board_own(void) { return slot < 0 ? (Tenant){0} : mapped->tenants[slot]; }
+
 size_t board_used(int card) {
   size_t used = mapped->cards[card].others;
   for (int tenant = 0; tenant < MAX_TENANTS; tenant++) {

@@ -27,6 +27,9 @@ typedef struct {
 typedef struct {
   int32_t card_count, nvml;
   uint64_t context_cost, module_cost;
+  /* The checkpoint calls: their cost, and a bit for each that hangs or fails. */
+  uint64_t transfer_ns_per_mib, ram_per_mille;
+  volatile uint32_t hanging, failing;
   Card cards[MAX_CARDS];
   Tenant tenants[MAX_TENANTS];
 } Board;
@@ -36,6 +39,8 @@ typedef struct {
 Board *board(void);
 /* Whether a tenant's process lives. Its pid is as the caller's namespace sees it, and 0 when out of sight. */
 int board_alive(int tenant, pid_t *pid);
+/* What this process holds. */
+Tenant board_own(void);
 size_t board_used(int card);
 size_t board_free(int card);
 /* The card's MIG instance of that rank, or -1. */

@@ -50,6 +50,7 @@ Block *sim_block_at(const void *address) {
 Block *sim_blocks(void) { return newest; }
 
 void sim_block_remove(Block *block) {
+  sim_obstruct(&block->obstacle, NO_OBSTACLE);
   tdelete(block, &tree, compare);
   if (block->next) block->next->previous = block->previous;
   *(block->previous ? &block->previous->next : &newest) = block->next;

@@ -1,14 +1,15 @@
 /* Modules, libraries and launches. Their memory passes through no allocation call.
  *
- * An image may describe its one kernel, as "code=40 stack=8192": MiB on the card, and bytes for each thread. In a
- * library that kernel is loaded at its first use. Any other image costs the machine's `module` at once.
+ * An image may describe its one kernel, as "code=40 stack=8192 ms=5": MiB on the card, bytes for each thread, and how
+ * long it runs. In a library that kernel is loaded at its first use.
+ * Any other image costs the machine's `module` at once.
  */
 #include <stdio.h>
 
 #include "driver.h"
 
 /* A module and its function, or a library and its kernel. Never freed. */
-typedef struct { size_t cost, stack; Context *loaded_in[MAX_CARDS]; } Code;
+typedef struct { size_t cost, stack, milliseconds; Context *loaded_in[MAX_CARDS]; } Code;
 
 static int load(const char *call, Code *code) {
   LOCKED;
@@ -22,7 +23,7 @@ static int load(const char *call, Code *code) {
 
 static int describe(Code **out, const char *image) {
   Code *code = *out = calloc(1, sizeof *code);
-  int is_described = image && sscanf(image, "code=%zu stack=%zu", &code->cost, &code->stack) > 0;
+  int is_described = image && sscanf(image, "code=%zu stack=%zu ms=%zu", &code->cost, &code->stack, &code->milliseconds) > 0;
   code->cost = is_described ? code->cost * MIB : board()->module_cost;
   return is_described;
 }
@@ -72,7 +73,10 @@ int cuFuncGetAttribute(int *value, int attribute, Code *function) {
 int cuLaunchKernel(Code *kernel) {
   LOCKED;
   int result = load(__func__, kernel);
-  return result || !kernel || kernel->stack <= sim_context()->stack ? result : cuCtxSetLimit(0, kernel->stack);
+  if (result || !kernel) return result;
+  if (kernel->stack > sim_context()->stack) result = cuCtxSetLimit(0, kernel->stack);
+  if (!result && kernel->milliseconds) sim_add_work(kernel->milliseconds * MILLISECOND);
+  return result;
 }
 ALIAS(cuLaunchKernel_ptsz, cuLaunchKernel)
 ALIAS(cuLaunchCooperativeKernel, cuLaunchKernel)

@@ -121,6 +121,7 @@ int cuCtxGetDevice_v2(int *device, Context *context) {
 }
 
 int cuCtxSynchronize(void) {
+  sim_finish_work();
   if (sim_context()) sim_pools_synchronize();
   return sim_check_context();
 }

@@ -75,7 +75,8 @@ static void choose_visible(void) {
   free(list);
 }
 
-static void after_fork(void) {
+UNCOUNTED static void after_fork(void) {
+  sim_forget_calls();
   forked = started;
   mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }

@@ -14,11 +14,22 @@ enum {
   NO_DEVICE = 100,
   INVALID_DEVICE = 101,
   INVALID_CONTEXT = 201,
+  OPERATING_SYSTEM = 304,
+  ILLEGAL_STATE = 401,
   NOT_FOUND = 500,
+  NOT_READY = 600,
   NOT_SUPPORTED = 801,
 };
+#ifndef DRIVER_VERSION
 #define DRIVER_VERSION 13000
+#endif
+#define MILLISECOND ((int64_t)1000000)
 #define GRANULE (2 * MIB)
+
+/* What a checkpoint cannot take along. */
+typedef enum {
+  NO_OBSTACLE, MANAGED_MEMORY, CAPTURE, IPC_EXPORTED, IPC_IMPORTED, HANDLE_EXPORTED, HANDLE_IMPORTED, MULTICAST, OBSTACLES
+} Obstacle;
 
 typedef struct {
   int device, references;
@@ -32,11 +43,13 @@ typedef struct {
 typedef struct {
   int device, destroyed; /* device -1: a pool of host memory */
   size_t used, reserved, used_high, reserved_high, threshold, max_size;
+  Obstacle obstacle;
 } Pool;
 
 typedef struct {
   Context *context;
   int capturing;
+  Obstacle obstacle;
 } Stream;
 
 typedef enum { BLOCK_DEVICE, BLOCK_POOLED, BLOCK_MANAGED, BLOCK_HOST, BLOCK_MAPPED, BLOCK_IMPORTED } BlockKind;
@@ -48,6 +61,7 @@ typedef struct Block {
   int device;
   Context *context; /* the block ends with this context; NULL if it outlives contexts */
   void *owner;      /* the pool or the physical handle */
+  Obstacle obstacle;
   struct Block *previous, *next;
 } Block;
 
@@ -59,8 +73,10 @@ typedef struct Block {
 #define ALIAS(name, target) extern __typeof(target) name __attribute__((alias(#target)));
 /* Holds the driver's one recursive mutex to the end of the enclosing block. */
 #define LOCKED __attribute__((cleanup(sim_unlock), unused)) int locked_ = sim_lock()
+/* A function that is no call in flight, and runs while the process is locked. See calls.c. */
+#define UNCOUNTED __attribute__((no_instrument_function))
 
-static inline size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
+UNCOUNTED static inline size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
 
 int cuDeviceGetAttribute(int *out, int attribute, int device);
 int cuCtxSetLimit(int limit, size_t size);
@@ -74,6 +90,19 @@ int sim_check_device(int device);
 int sim_card(int device);
 int sim_book(int device, int64_t bytes); /* 0 when the card has no room; negative bytes give back */
 int sim_log(const char *call, int device, size_t bytes, int result);
+
+/* calls.c. Times are nanoseconds. */
+int64_t sim_now(void);
+void sim_sleep_until(int64_t moment);
+void sim_pause(void);
+int sim_close_door(unsigned milliseconds); /* 0 when calls are still in flight after that long; 0 ms is no limit */
+void sim_open_door(void);
+void sim_pass_door(int step); /* between 1 and -1 this thread is neither counted nor stopped */
+void sim_forget_calls(void);
+
+/* checkpoint.c, sharing.c */
+extern _Atomic int sim_obstacles[OBSTACLES];
+void sim_obstruct(Obstacle *mark, Obstacle obstacle); /* changes what an object counts as */
 
 /* contexts.c */
 Context *sim_context(void); /* the thread's current context, or NULL */
@@ -89,10 +118,12 @@ void sim_block_remove(Block *block);
 
 /* memory.c */
 int sim_allocate(const char *call, void **out, size_t size); /* plain device memory in the current context */
+int sim_allocate_kind(const char *call, void **out, size_t size, BlockKind kind);
 int sim_free(const char *call, void *address);
 void sim_free_context_memory(Context *context);
 
 /* pools.c */
+int sim_add_pool(Pool **out, int device, size_t max_size);
 void sim_pool_return(Pool *pool, size_t size);
 void sim_pools_synchronize(void);
 
@@ -102,4 +133,6 @@ int sim_capture_allocation(void **out, size_t size, int device);
 
 /* streams.c */
 Context *sim_stream_context(Stream *stream);
+void sim_add_work(int64_t duration);
+void sim_finish_work(void);
 #pragma GCC visibility pop

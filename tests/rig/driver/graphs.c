@@ -124,17 +124,31 @@ int cuDeviceGetGraphMemAttribute(int device, int attribute, size_t *out) {
 }
 
 int cuStreamBeginCapture_v2(Stream *stream, int mode) {
+  if ((uintptr_t)stream <= 2) return CAPTURE_UNSUPPORTED;
+  if (stream->capturing) return ILLEGAL_STATE;
   stream->capturing = 1;
+  sim_obstruct(&stream->obstacle, CAPTURE);
   spoiled = 0;
   return cuGraphCreate(&captured, 0);
 }
+ALIAS(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture_v2)
+
+int cuStreamBeginCaptureToGraph(Stream *stream, Graph *graph) {
+  int result = cuStreamBeginCapture_v2(stream, 0);
+  if (!result) captured = graph;
+  return result;
+}
+ALIAS(cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToGraph)
 
 int cuStreamEndCapture(Stream *stream, Graph **out) {
+  if ((uintptr_t)stream <= 2 || !stream->capturing) return ILLEGAL_STATE;
+  sim_obstruct(&stream->obstacle, NO_OBSTACLE);
   *out = captured;
   captured = NULL;
   stream->capturing = 0;
   return spoiled ? CAPTURE_INVALIDATED : OK;
 }
+ALIAS(cuStreamEndCapture_ptsz, cuStreamEndCapture)
 
 int cuThreadExchangeStreamCaptureMode(int *mode) {
   int before = capture_mode;

@@ -22,6 +22,7 @@ static const struct {
     {"cuGetProcAddress_v2", 12000},
     {"cuGraphAddNode_v2", 12030},
     {"cuGraphInstantiate_v2", 11000},
+    {"cuIpcOpenMemHandle_v2", 11000},
 };
 
 static int introduced(const char *symbol) {
@@ -50,6 +51,7 @@ static int newer_allocation(void **out, size_t size) { return sim_allocate("cuMe
 
 static void *find(const char *name, int version, uint64_t flags) {
   if (getenv("SIMULATED_NEWER_DRIVER") && version == DRIVER_VERSION && !strcmp(name, "cuMemAlloc")) return newer_allocation;
+  if (version < 12080 && !strncmp(name, "cuCheckpoint", 12)) return NULL;
   for (int revision = NEWEST_REVISION; revision > 1; revision--) {
     char symbol[128];
     snprintf(symbol, sizeof symbol, "%s_v%d", name, revision);
@@ -81,6 +83,9 @@ static const struct {
     {NO_DEVICE, "CUDA_ERROR_NO_DEVICE", "no CUDA-capable device is detected"},
     {INVALID_DEVICE, "CUDA_ERROR_INVALID_DEVICE", "invalid device ordinal"},
     {INVALID_CONTEXT, "CUDA_ERROR_INVALID_CONTEXT", "invalid device context"},
+    {OPERATING_SYSTEM, "CUDA_ERROR_OPERATING_SYSTEM", "OS call failed or operation not supported on this OS"},
+    {ILLEGAL_STATE, "CUDA_ERROR_ILLEGAL_STATE", "the operation cannot be performed in the present state"},
+    {NOT_READY, "CUDA_ERROR_NOT_READY", "device not ready"},
     {NOT_FOUND, "CUDA_ERROR_NOT_FOUND", "named symbol not found"},
     {NOT_SUPPORTED, "CUDA_ERROR_NOT_SUPPORTED", "operation not supported"},
     {-1, "CUDA_ERROR_UNKNOWN", "unknown error"},

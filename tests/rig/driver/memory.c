@@ -13,7 +13,7 @@ static int book_plain(Context *context, size_t size, int sign) {
   return 1;
 }
 
-static int allocate(const char *call, void **out, size_t size, BlockKind kind) {
+int sim_allocate_kind(const char *call, void **out, size_t size, BlockKind kind) {
   LOCKED;
   Context *context = sim_context();
   if (!context) return sim_check_context();
@@ -28,7 +28,7 @@ static int allocate(const char *call, void **out, size_t size, BlockKind kind) {
   return sim_log(call, device, size, block ? OK : OUT_OF_MEMORY);
 }
 
-int sim_allocate(const char *call, void **out, size_t size) { return allocate(call, out, size, BLOCK_DEVICE); }
+int sim_allocate(const char *call, void **out, size_t size) { return sim_allocate_kind(call, out, size, BLOCK_DEVICE); }
 
 int sim_free(const char *call, void *address) {
   LOCKED;
@@ -52,8 +52,8 @@ void sim_free_context_memory(Context *context) {
 
 int cuMemAlloc_v2(void **out, size_t size) { return sim_allocate(__func__, out, size); }
 int cuMemFree_v2(void *address) { return sim_free(__func__, address); }
-int cuMemHostAlloc(void **out, size_t size, unsigned flags) { return allocate(__func__, out, size, BLOCK_HOST); }
-int cuMemAllocHost_v2(void **out, size_t size) { return allocate(__func__, out, size, BLOCK_HOST); }
+int cuMemHostAlloc(void **out, size_t size, unsigned flags) { return sim_allocate_kind(__func__, out, size, BLOCK_HOST); }
+int cuMemAllocHost_v2(void **out, size_t size) { return sim_allocate_kind(__func__, out, size, BLOCK_HOST); }
 int cuMemFreeHost(void *address) { return sim_free(__func__, address); }
 NOTHING(cuMemHostRegister_v2)
 NOTHING(cuMemHostUnregister)
@@ -69,7 +69,10 @@ int cuMemAllocManaged(void **out, size_t size, unsigned flags) {
   if (!sim_context()) return sim_check_context();
   if (size > LARGEST_MANAGED) return sim_log(__func__, sim_device(), size, OUT_OF_MEMORY);
   int pages_out = board()->cards[sim_card(sim_device())].oversubscribes;
-  return allocate(__func__, out, size, pages_out ? BLOCK_MANAGED : BLOCK_DEVICE);
+  LOCKED;
+  int result = sim_allocate_kind(__func__, out, size, pages_out ? BLOCK_MANAGED : BLOCK_DEVICE);
+  if (!result) sim_obstruct(&sim_block_at(*out)->obstacle, MANAGED_MEMORY);
+  return result;
 }
 NOTHING(cuMemAdvise)
 NOTHING(cuMemPrefetchAsync)
@@ -114,14 +117,6 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **outs, v
   for (unsigned index = 0; index < count; index++) cuPointerGetAttribute(outs[index], attributes[index], address);
   return OK;
 }
-
-/* An imported block costs the importer nothing. Its contents are not shared. */
-int cuIpcGetMemHandle(size_t *handle, void *address) { return cuMemGetAddressRange_v2(NULL, handle, address); }
-typedef struct { size_t size, unused[7]; } IpcHandle;
-int cuIpcOpenMemHandle_v2(void **out, IpcHandle handle, unsigned flags) {
-  return allocate(__func__, out, handle.size, BLOCK_IMPORTED);
-}
-int cuIpcCloseMemHandle(void *address) { return sim_free(__func__, address); }
 
 int cuMemHostGetDevicePointer_v2(void **out, void *address, unsigned flags) {
   *out = address;

@@ -19,7 +19,7 @@ static int check_pools(int device) {
   return sim_check_device(device) ?: board()->cards[sim_card(device)].pools ? OK : NOT_SUPPORTED;
 }
 
-static int add_pool(Pool **out, int device, size_t max_size) {
+int sim_add_pool(Pool **out, int device, size_t max_size) {
   int index = 0;
   while (index < pool_count && !(pools[index].destroyed && !pools[index].used)) index++;
   if (index == MAX_POOLS) return OUT_OF_MEMORY;
@@ -78,7 +78,7 @@ static int allocate(const char *call, void **out, size_t size, Pool *pool) {
 int cuDeviceGetDefaultMemPool(Pool **out, int device) {
   LOCKED;
   if (check_pools(device)) return check_pools(device);
-  int result = default_pool[device] ? OK : add_pool(&default_pool[device], device, 0);
+  int result = default_pool[device] ? OK : sim_add_pool(&default_pool[device], device, 0);
   *out = default_pool[device];
   return result;
 }
@@ -98,8 +98,8 @@ int cuMemSetMemPool(const int *location, int type, Pool *pool) { return cuDevice
 
 int cuMemPoolCreate(Pool **out, const PoolProperties *properties) {
   LOCKED;
-  if (properties->location_type != 1) return add_pool(out, -1, properties->max_size);
-  return check_pools(properties->location_id) ?: add_pool(out, properties->location_id, properties->max_size);
+  if (properties->location_type != 1) return sim_add_pool(out, -1, properties->max_size);
+  return check_pools(properties->location_id) ?: sim_add_pool(out, properties->location_id, properties->max_size);
 }
 
 /* Blocks outlive their pool, whose memory returns with the last of them. */
@@ -108,6 +108,7 @@ int cuMemPoolDestroy(Pool *pool) {
   if (!pool || pool->destroyed || (pool->device >= 0 && pool == default_pool[pool->device])) return INVALID_VALUE;
   if (pool->device >= 0 && pool == chosen_pool[pool->device]) chosen_pool[pool->device] = NULL;
   pool->destroyed = 1;
+  sim_obstruct(&pool->obstacle, NO_OBSTACLE);
   sim_pool_return(pool, 0);
   return sim_log(__func__, pool->device, 0, OK);
 }

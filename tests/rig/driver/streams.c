@@ -1,4 +1,4 @@
-/* Streams, events, copies and kernels. All work is done when it is asked for; kernels do nothing. */
+/* Streams, events, copies and kernels. Copies are done when they are asked for; kernels do nothing but take time. */
 #include "driver.h"
 
 /* Larger fills are skipped, so that a huge tensor of zeros costs no real memory. */
@@ -7,6 +7,11 @@
 /* 0, 1 and 2 are the default, legacy and per-thread streams of the current context. */
 static int is_default(Stream *stream) { return (uintptr_t)stream <= 2; }
 Context *sim_stream_context(Stream *stream) { return is_default(stream) ? sim_context() : stream->context; }
+
+/* All of a process's kernels form one queue, which is empty at this moment. */
+static _Atomic int64_t busy_until;
+void sim_add_work(int64_t duration) { busy_until = (busy_until > sim_now() ? busy_until : sim_now()) + duration; }
+void sim_finish_work(void) { if (busy_until) sim_sleep_until(busy_until); }
 
 int cuStreamCreate(Stream **out, unsigned flags) {
   if (!sim_context()) return sim_check_context();
@@ -38,6 +43,7 @@ int cuStreamIsCapturing(Stream *stream, int *status) {
 ALIAS(cuStreamIsCapturing_ptsz, cuStreamIsCapturing)
 
 int cuStreamSynchronize(Stream *stream) {
+  sim_finish_work();
   sim_pools_synchronize();
   return OK;
 }
@@ -56,8 +62,9 @@ int cuEventDestroy_v2(void *event) {
   return OK;
 }
 NOTHING(cuEventRecord)
-NOTHING(cuEventQuery)
-NOTHING(cuStreamQuery)
+int cuStreamQuery(Stream *stream) { return busy_until > sim_now() ? NOT_READY : OK; }
+ALIAS(cuStreamQuery_ptsz, cuStreamQuery)
+ALIAS(cuEventQuery, cuStreamQuery)
 NOTHING(cuStreamWaitEvent)
 NOTHING(cuTensorMapEncodeTiled)
 
@@ -78,9 +85,13 @@ int cuMemcpy(void *to, const void *from, size_t size) {
   if (size) memmove(to, from, size);
   return OK;
 }
+
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) {
+  sim_finish_work();
+  return cuMemcpy(to, from, size);
+}
 ALIAS(cuMemcpyAsync, cuMemcpy)
 ALIAS(cuMemcpyHtoD_v2, cuMemcpy)
-ALIAS(cuMemcpyDtoH_v2, cuMemcpy)
 ALIAS(cuMemcpyDtoD_v2, cuMemcpy)
 ALIAS(cuMemcpyHtoDAsync_v2, cuMemcpy)
 ALIAS(cuMemcpyDtoHAsync_v2, cuMemcpy)

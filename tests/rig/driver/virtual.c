@@ -1,5 +1,6 @@
 /* The virtual memory API. A handle is booked until it is released and its last mapping is gone. */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -13,6 +14,7 @@ typedef struct {
   Properties properties;
   size_t size;
   int device, references;
+  Obstacle obstacle;
 } Handle;
 
 ANSWERS(cuMemGetAllocationGranularity, size_t, GRANULE)
@@ -33,6 +35,7 @@ static int drop(const char *call, Handle *handle) {
   if (--handle->references) return OK;
   if (handle->device >= 0) sim_book(handle->device, -(int64_t)handle->size);
   sim_log(call, handle->device, handle->size, OK);
+  sim_obstruct(&handle->obstacle, NO_OBSTACLE);
   free(handle);
   return OK;
 }
@@ -82,3 +85,31 @@ int cuMemGetAllocationPropertiesFromHandle(Properties *out, Handle *handle) {
   *out = handle->properties;
   return OK;
 }
+
+/* The descriptor is of a file as long as the memory. */
+int cuMemExportToShareableHandle(int *descriptor, Handle *handle, int type, uint64_t flags) {
+  LOCKED;
+  if (!descriptor || !handle) return INVALID_VALUE;
+  if (ftruncate(*descriptor = memfd_create("exported", MFD_CLOEXEC), handle->size)) return OPERATING_SYSTEM;
+  sim_obstruct(&handle->obstacle, HANDLE_EXPORTED);
+  return OK;
+}
+
+static int unbooked_handle(Handle **out, size_t size, Obstacle obstacle) {
+  if (!sim_started()) return NOT_INITIALIZED;
+  *out = malloc(sizeof(Handle));
+  **out = (Handle){.size = size, .device = -1, .references = 1};
+  sim_obstruct(&(*out)->obstacle, obstacle);
+  return OK;
+}
+
+int cuMemImportFromShareableHandle(Handle **out, intptr_t descriptor, int type) {
+  off_t size = lseek(descriptor, 0, SEEK_END);
+  return size > 0 ? unbooked_handle(out, size, HANDLE_IMPORTED) : INVALID_VALUE;
+}
+
+typedef struct { unsigned devices; size_t size; uint64_t handle_types, flags; } MulticastProperties;
+int cuMulticastCreate(Handle **out, const MulticastProperties *shape) { return unbooked_handle(out, shape->size, MULTICAST); }
+NOTHING(cuMulticastAddDevice)
+NOTHING(cuMulticastBindMem)
+NOTHING(cuMulticastBindAddr)

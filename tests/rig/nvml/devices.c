@@ -26,7 +26,7 @@ int nvmlDeviceGetUUID(Card *card, char *out, unsigned room) { return give_text(o
 int nvmlDeviceGetName(Card *card, char *out, unsigned room) { return give_text(out, room, card->name); }
 
 int nvmlSystemGetCudaDriverVersion(int *version) {
-  *version = 13000;
+  *version = DRIVER_VERSION;
   return OK;
 }
 ALIAS(nvmlSystemGetCudaDriverVersion_v2, nvmlSystemGetCudaDriverVersion)

@@ -11,6 +11,9 @@
 #define MAJOR 580
 #define MINOR 95
 #endif
+#ifndef DRIVER_VERSION
+#define DRIVER_VERSION 13000
+#endif
 #define SINCE(major, minor) (MAJOR * 1000 + MINOR >= (major) * 1000 + (minor))
 
 enum {
