@@ -8,10 +8,24 @@ An event loop waits without blocking through `ticket = ledger.enqueue(request)`,
 `ticket.pause` seconds until it returns the reservation, or `ticket.cancel()`.
 
 A process started with `reservation.variables` is part of the job even without the descriptors.
+
+A `Lease` shrinks a held record while its job rests or is parked, and queues to grow it again.
 """
 
-from gpu_share._ledger.queue import Ledger, NoRoomError, Request, Ticket
-from gpu_share._ledger.record import POLICIES, LedgerError
+from gpu_share._ledger.lease import Growth, Lease
+from gpu_share._ledger.queue import Ledger, Request, Ticket
+from gpu_share._ledger.record import POLICIES, LedgerError, NoRoomError
 from gpu_share._ledger.reservation import Reservation, rejoin
 
-__all__ = ["POLICIES", "Ledger", "LedgerError", "NoRoomError", "Request", "Reservation", "Ticket", "rejoin"]
+__all__ = [
+    "POLICIES",
+    "Growth",
+    "Lease",
+    "Ledger",
+    "LedgerError",
+    "NoRoomError",
+    "Request",
+    "Reservation",
+    "Ticket",
+    "rejoin",
+]

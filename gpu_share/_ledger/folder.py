@@ -15,11 +15,12 @@ import stat
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from gpu_share._ledger import members, record
-from gpu_share._ledger.record import LedgerError, NewerFormatError, Record
+from gpu_share._ledger import bell, members, record
+from gpu_share._ledger.record import RESTING, LedgerError, NewerFormatError, Record
 from gpu_share._log import log
 from gpu_share._os.descriptors import out_of_the_way, share_lock, try_lock, unlock_and_close, write
 from gpu_share._os.files import make_folders
@@ -30,6 +31,9 @@ NAME = re.compile(r"[0-9a-f]{16}\.job")
 MOST_FILES = 100_000
 # One holder that keeps the folder locked for this long is taken to be stuck.
 STUCK_SECONDS = 10.0
+# A waiter touches its file this often, and is taken to be stopped once it has missed several turns.
+BEAT_SECONDS = 0.5
+SILENT_SECONDS = 3.0
 
 _TURN = "round-robin.json"
 _CURE = "set GPU_SHARE_STATE_DIR to a writable folder on a local file system"
@@ -54,6 +58,14 @@ class Entry:
     name: str
     record: Record
     touched_ns: int
+    #: A waiter that has stopped asking, as after Ctrl-Z.
+    stopped: bool = False
+    #: A resting job that would be parked if it were asked.
+    listens: bool = False
+
+
+def _is_silent(job: Record, status: os.stat_result) -> bool:
+    return job.beats and not job.held and time.time() - status.st_mtime > SILENT_SECONDS
 
 
 class Folder:
@@ -135,6 +147,7 @@ class Folder:
         if foreign:
             more = f" and {len(foreign) - 1:,} more" if foreign[1:] else ""
             self._say(f"ignoring {min(foreign)!r}{more} in the ledger {self.path}: not written by gpu-share")
+        bell.remove_orphans(directory, names)
         found = (self._entry(directory, name) for name in names if NAME.fullmatch(name))
         return sorted(filter(None, found), key=lambda entry: entry.record.ticket)
 
@@ -145,8 +158,12 @@ class Folder:
         try:
             status = os.fstat(descriptor)
             data = os.read(descriptor, min(status.st_size, record.LARGEST + 1))
-            if self._lives(descriptor, name):
-                return Entry(name, self._decode(name, data), status.st_mtime_ns)
+            if self._lives(descriptor, name, data):
+                job = self._decode(name, data)
+                listens = (
+                    job.parkable and job.state == RESTING and bell.is_heard(self.path, name, job.leaving)
+                )
+                return Entry(name, job, status.st_mtime_ns, _is_silent(job, status), listens)
             self._sweep(directory, name, data)
             return None
         finally:
@@ -167,11 +184,12 @@ class Folder:
         self._say(f"ignoring {self.path}/{name}, which {problem}; remove it")
         return None
 
-    def _lives(self, descriptor: int, name: str) -> bool:
+    def _lives(self, descriptor: int, name: str, data: bytes) -> bool:
         """Whether a process holds the file, or else was started inside the reservation and closed it."""
         if not try_lock(descriptor):
             return True
-        if os.geteuid() not in (0, os.fstat(descriptor).st_uid):
+        # Nothing was ever started inside a waiter.
+        if b'"held": false' in data or os.geteuid() not in (0, os.fstat(descriptor).st_uid):
             return False
         known = self._survivors.pop(name, 0)
         survivor = known if known and name in members.carried(known) else next(members.carriers(name), 0)
@@ -204,17 +222,24 @@ class Folder:
         # Another user's file may have to stay until that user comes back. It counts for nothing.
         with contextlib.suppress(OSError):
             os.unlink(name, dir_fd=directory)
+            os.unlink(bell.name_for(name), dir_fd=directory)
 
     def unchanged(self, entry: Entry) -> bool:
-        """Whether the job still lives and, if it waited, has written nothing since. Needs no lock."""
+        """Whether the job still lives, and has written nothing since but its use. Needs no lock."""
         try:
             descriptor = os.open(os.path.join(self.path, entry.name), os.O_RDONLY | _SAFELY)
         except OSError:
             return False
         try:
-            if not self._lives(descriptor, entry.name):
+            status = os.fstat(descriptor)
+            data = os.read(descriptor, min(status.st_size, record.LARGEST))
+            if not self._lives(descriptor, entry.name, data):
                 return False
-            return entry.record.held or self._decoded.get(os.read(descriptor, record.LARGEST)) == entry.record
+            job = self._decode(entry.name, data)
+            same = job is entry.record or replace(job, used=entry.record.used) == entry.record
+            return same and (job.held or _is_silent(job, status) == entry.stopped)
+        except LedgerError:  # caught in the middle of a write
+            return False
         finally:
             unlock_and_close(descriptor)
 
@@ -232,6 +257,25 @@ class Folder:
             os.unlink(name, dir_fd=directory)
             raise
         return name, descriptor
+
+    def open(self, name: str) -> int:
+        """A descriptor to read and write a record by, which does not keep it alive. Raises OSError."""
+        return out_of_the_way(os.open(os.path.join(self.path, name), os.O_RDWR | _SAFELY))
+
+    def read(self, name: str, descriptor: int) -> Record:
+        """The record that is open as `descriptor`."""
+        size = min(os.fstat(descriptor).st_size, record.LARGEST + 1)
+        return self._decode(name, os.pread(descriptor, size, 0))
+
+    def change(self, name: str, **changes: Any) -> Record:
+        """Alter some keys of a record and keep the rest, whoever wrote them. Call it under the lock."""
+        descriptor = self.open(name)
+        try:
+            changed = replace(self.read(name, descriptor), **changes)
+            write(descriptor, record.encode(changed))
+            return changed
+        finally:
+            os.close(descriptor)
 
     def join(self, name: str) -> int | None:
         """A further descriptor that keeps a record alive; None if the record has gone."""
@@ -254,6 +298,7 @@ class Folder:
             try:
                 if try_lock(descriptor):
                     os.unlink(path)
+                    os.unlink(os.path.join(self.path, bell.name_for(name)))
             finally:
                 unlock_and_close(descriptor)
 

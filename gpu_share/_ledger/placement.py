@@ -1,7 +1,7 @@
-"""How much room a card has, and who gets it. Pure."""
+"""How much room a card has, and which cards a job prefers. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpu_share._ledger.record import Record
 
@@ -15,6 +15,20 @@ class Holding:
 
 
 @dataclass(frozen=True)
+class Holder:
+    """A job in a space, and how its bytes may come free."""
+
+    name: str
+    size: int
+    #: Its rank among those that can be parked, lowest first; None if it cannot be.
+    park_rank: tuple[bool, float] | None = None
+    #: It rests and cannot be parked, or is itself waiting for more.
+    stays: bool = False
+    #: It may give back any part, by resting.
+    shrinks: bool = False
+
+
+@dataclass(frozen=True)
 class Space:
     """A card, or the part of it that an enclosing reservation holds."""
 
@@ -25,11 +39,24 @@ class Space:
     jobs: int = 0
     #: The cards of one job must be of one group.
     group: str = ""
+    holders: tuple[Holder, ...] = ()
+    #: Once a job waits here, the most that later ones may take.
+    spare: int | None = None
 
     @property
     def room(self) -> int:
         """What a new job could be promised."""
-        return max(0, self.total - self.booked - self.outside)
+        free = max(0, self.total - self.booked - self.outside)
+        return free if self.spare is None else min(free, self.spare)
+
+    @property
+    def staying(self) -> int:
+        """What neither the end of a working job nor parking would free."""
+        return sum(holder.size for holder in self.holders if holder.stays)
+
+    def held_by(self, name: str | None) -> int:
+        """What one job counts for here."""
+        return sum(holder.size for holder in self.holders if holder.name == name) if name else 0
 
 
 def account(total: int, used: int, holdings: Sequence[Holding], outside_before: int) -> Space:
@@ -64,27 +91,3 @@ def choose(job: Record, spaces: Mapping[str, Space], last_turn: str | None = Non
         if len(group) == job.gpus:
             return group
     return []
-
-
-def left_by(earlier: Sequence[Record], spaces: Mapping[str, Space]) -> dict[str, Space]:
-    """What remains for a job once those that came before it are served.
-
-    One that fits is about to wake and take its part. One that does not closes every card it could use,
-    or a stream of small jobs would starve it.
-    """
-    left = dict(spaces)
-    for job in earlier:
-        if not left:
-            break
-        chosen = choose(job, left)
-        for uuid in chosen:
-            left[uuid] = replace(left[uuid], booked=left[uuid].booked + job.sizes[uuid])
-        if not chosen:
-            left = {uuid: space for uuid, space in left.items() if uuid not in claims(job)}
-    return left
-
-
-def claims(job: Record) -> set[str]:
-    """The cards on which a waiting job goes first. None if no reservation's end could admit it."""
-    hopeful = set(job.sizes).difference(job.stalled)
-    return hopeful if len(hopeful) >= job.gpus else set()

@@ -10,10 +10,15 @@ from gpu_share._errors import GpuShareError
 VERSION = 1
 LARGEST = 1 << 18
 POLICIES = ("spread", "pack", "round-robin")
+WORKING, RESTING, PARKED, PLACED = "working", "resting", "parked", "placed"
 
 
 class LedgerError(GpuShareError):
     """The ledger cannot be read or written."""
+
+
+class NoRoomError(GpuShareError):
+    """The time to wait for room ran out, or the wait could never end."""
 
 
 class NewerFormatError(ValueError):
@@ -47,8 +52,34 @@ class Record:
     outside: dict[str, int] = field(default_factory=dict)
     #: Its use, as its launcher last measured it, for readers that cannot see its processes.
     used: dict[str, int] = field(default_factory=dict)
-    #: The cap of each of its processes, where that is less than it holds. Stored only if there is one.
+
+    # The rest is stored only where it is not the default. A reader that passes over it never overbooks.
+
+    #: The cap of each of its processes, where that is less than it holds.
     process_caps: dict[str, int] = field(default_factory=dict)
+    #: Higher is served first.
+    priority: int = 0
+    label: str = ""
+    #: The folder of its control page.
+    page: str = ""
+    #: Of a holder. One that is placed has cards, and asks for room when it starts CUDA.
+    state: str = WORKING
+    idle_since: float = 0
+    parkable: bool = False
+    #: When it agreed to be parked.
+    leaving: float = 0
+    #: What it asks for whenever it works again.
+    cap: dict[str, int] = field(default_factory=dict)
+    #: Reservations around it that it does not draw on, as they were not working when it came.
+    beside: list[str] = field(default_factory=list)
+    #: Of a waiter: the held record that is to have these sizes.
+    grows: str | None = None
+    #: Whether that job goes on meanwhile, and so may end or rest.
+    optional: bool = False
+    #: Whether it touches its file while it waits, so that silence means that it is stopped.
+    beats: bool = False
+    #: Its owner has told it to give up.
+    cancelled: bool = False
 
 
 def _is_count(value: Any) -> bool:
@@ -63,39 +94,72 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_time(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e11
+
+
+def _is_name(value: Any) -> bool:
+    return value is None or _is_text(value)
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_text, value))
+
+
 _CHECKS: dict[str, Callable[[Any], bool]] = {
     "ticket": _is_count,
     "sizes": _is_sizes,
-    "held": lambda value: isinstance(value, bool),
+    "held": _is_flag,
     "gpus": lambda value: _is_count(value) and value > 0,
     "policy": _is_text,
-    "parent": lambda value: value is None or _is_text(value),
-    "since": lambda value: type(value) in (int, float) and 0 <= value < 1e11,
+    "parent": _is_name,
+    "since": _is_time,
     "command": _is_text,
     "user": _is_text,
     "uid": _is_count,
     "pid": lambda value: value is None or _is_count(value),
     "namespace": _is_count,
-    "stalled": lambda value: isinstance(value, list) and all(map(_is_text, value)),
+    "stalled": _is_names,
     "outside": _is_sizes,
     "used": _is_sizes,
-    "process_caps": _is_sizes,
 }
+_OPTIONAL: dict[str, Callable[[Any], bool]] = {
+    "process_caps": _is_sizes,
+    "priority": lambda value: type(value) is int,
+    "label": _is_text,
+    "page": _is_text,
+    "state": _is_text,
+    "idle_since": _is_time,
+    "parkable": _is_flag,
+    "leaving": _is_time,
+    "cap": _is_sizes,
+    "beside": _is_names,
+    "grows": _is_name,
+    "optional": _is_flag,
+    "beats": _is_flag,
+    "cancelled": _is_flag,
+}
+_DEFAULTS = {key: getattr(Record(0, {}), key) for key in _OPTIONAL}
 
 
 def encode(record: Record) -> bytes:
     """The record as it is stored."""
-    stored = {key: value for key, value in vars(record).items() if value or key != "process_caps"}
+    stored = {key: value for key, value in vars(record).items() if key in _CHECKS or value != _DEFAULTS[key]}
     return json.dumps({"version": VERSION, **stored}).encode() + b"\n"
 
 
 def decode(data: bytes) -> Record:
     """Read a stored record, or raise ValueError with its fault. Keys that we do not know are passed over."""
-    found = {"process_caps": {}, **versioned(data)}
-    for key, is_valid in _CHECKS.items():
+    found = versioned(data)
+    checks = _CHECKS | {key: _OPTIONAL[key] for key in found if key in _OPTIONAL}
+    for key, is_valid in checks.items():
         if key not in found or not is_valid(found[key]):
             raise ValueError(f"its {key!r} is missing or invalid")
-    return Record(**{key: found[key] for key in _CHECKS})
+    return Record(**{key: found[key] for key in checks})
 
 
 def versioned(data: bytes) -> dict[str, Any]:

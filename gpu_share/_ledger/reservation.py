@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from gpu_share import _devices, _env
@@ -11,9 +10,8 @@ from gpu_share._devices import Card
 from gpu_share._devices.sampling import Sample
 from gpu_share._ledger import members, record, usage
 from gpu_share._ledger.folder import NAME, BusyError, Entry, Folder
-from gpu_share._ledger.record import LedgerError, Record
+from gpu_share._ledger.record import WORKING, LedgerError, Record
 from gpu_share._log import log
-from gpu_share._os.descriptors import write
 from gpu_share._sizes import mib
 
 # Kernels that load late may take a capped job a little past its cap.
@@ -58,7 +56,7 @@ class Reservation:
     ) -> None:
         #: The cards, in the order in which the job will number them.
         self.cards = tuple(cards)
-        #: Bytes by card UUID.
+        #: Bytes by card UUID, as granted. A `Lease` tells and changes what is held now.
         self.sizes: Mapping[str, int] = job.sizes
         #: How processes find this reservation.
         self.variables = {
@@ -69,6 +67,8 @@ class Reservation:
         self.process_caps: Mapping[str, int] = job.process_caps
         self._folder, self.name, self._record = folder, name, job
         self._outgrown = False
+        # Without a descriptor of its own: one by which a record that has been removed can still be read.
+        self._view: int | None = None
 
     def __enter__(self) -> "Reservation":
         return self
@@ -86,14 +86,19 @@ class Reservation:
         """Name the job's first process, so that `status` shows it and other users can tell its memory."""
         self._update(patience=0.1, pid=pid)
 
+    def name_page(self, folder: "str | os.PathLike[str]") -> None:
+        """Say where the job's control page is."""
+        self._update(patience=1.0, page=os.fspath(folder))
+
     def publish(self, sample: Sample) -> None:
         """Record the job's use for readers in other containers. Call it each second, or not at all."""
         with contextlib.suppress(OSError):  # against cleaners that go by age, too
             os.utime(self.path)
         if not self.descriptors:
             return
+        self._refresh()
         entry, used = Entry(self.name, self._record, 0), {}
-        for card in self.cards:
+        for card in (card for card in _devices.everything() if card.uuid in self._record.sizes):
             processes, memory = sample.processes.get(card), sample.memory(card)
             found = usage.measure([entry], processes, memory.used if memory else 1)
             if found:
@@ -110,6 +115,9 @@ class Reservation:
             return False
         try:
             with self._folder.locked(0.1) as directory:
+                if os.path.lexists(self.path):
+                    return False
+                self._refresh()
                 _, descriptor = self._folder.create(directory, self._record, self.name)
         except BusyError:
             return False
@@ -133,18 +141,30 @@ class Reservation:
         path, name, text = words
         job = record.decode(text.encode())
         cards = [card for card in _devices.everything() if card.uuid in job.sizes]
-        return cls(Folder(path), name, next(iter(descriptors), None), job, cards, [])
+        same = cls(Folder(path), name, next(iter(descriptors), None), job, cards, [])
+        if not descriptors:
+            with contextlib.suppress(OSError):
+                same._view = same._folder.open(name)
+        return same
+
+    def _refresh(self) -> None:
+        """Learn what a lease has changed. The file can be read even after its removal."""
+        descriptor = next(iter(self.descriptors), _joined.get(self.name, self._view))
+        if descriptor is not None:
+            with contextlib.suppress(LedgerError):  # caught in the middle of a write
+                self._record = self._folder.read(self.name, descriptor)
 
     def _say_if_outgrown(self, used: Mapping[str, int]) -> None:
         """MEMORY_LIMIT is reserved once but holds for each process, and an override may be higher."""
         for uuid, use in used.items():
-            if not self._outgrown and 0 < self.sizes[uuid] * _OUTGROWN < use:
+            size = self._record.sizes[uuid] if self._record.state == WORKING else 0
+            if not self._outgrown and 0 < size * _OUTGROWN < use:
                 self._outgrown = True
                 log.warning(
                     "the job uses %s but has reserved %s, so other jobs may run short; --memory bounds and "
                     "reserves all of its processes together",
                     mib(use),
-                    mib(self.sizes[uuid]),
+                    mib(size),
                 )
 
     def _is_idle(self) -> bool:
@@ -153,19 +173,18 @@ class Reservation:
 
     def _update(self, patience: float, **changes: Any) -> bool:
         """These details only refine the accounts, so a job never fails or waits long for them."""
-        changed = replace(self._record, **changes)
         try:
             with self._folder.locked(patience):
-                write(self.descriptors[0], record.encode(changed))
+                self._record = self._folder.change(self.name, **changes)
         except LedgerError:
             return False
-        self._record = changed
         return True
 
     def release(self, *, remove: bool = True) -> None:
         """Let go. With `remove` the memory is free at once, unless a process holds the record. Idempotent."""
         held, self.descriptors = self.descriptors, ()
-        for descriptor in held:
+        view, self._view = self._view, None
+        for descriptor in held if view is None else (*held, view):
             os.close(descriptor)
         if remove:
             self._folder.remove_if_free(self.name)

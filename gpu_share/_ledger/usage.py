@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpu_share import _devices
@@ -50,9 +50,15 @@ def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_us
     here = proc.namespace()
     local = [entry for entry in holders if here and entry.record.namespace == here]
     lines = {pid: [each.pid for each in proc.ancestry(pid)] for pid in processes}
+    by_name = {entry.name: entry for entry in holders}
+    by_pid: defaultdict[int | None, list[str]] = defaultdict(list)
+    for entry in local:
+        by_pid[entry.record.pid].append(entry.name)
     used: Counter[str] = Counter()
     for pid, line in lines.items():
-        used.update(dict.fromkeys(_owners(line, holders, local), processes[pid]))
+        owners = _owners(line, by_name, by_pid)
+        owners -= {outer for name in owners for outer in by_name[name].record.beside}
+        used.update(dict.fromkeys(owners, processes[pid]))
     if not in_use or _lists_our_processes([bool(line) for line in lines.values()], here):
         for entry in local:
             if entry.record.pid or os.geteuid() in (0, entry.record.uid):
@@ -67,16 +73,15 @@ def _lists_our_processes(exist: Sequence[bool], namespace: int) -> bool:
     return bool(exist) and all(exist)
 
 
-def _owners(line: Sequence[int], holders: Sequence[Entry], local: Sequence[Entry]) -> set[str]:
+def _owners(line: Sequence[int], names: Container[str], by_pid: Mapping[int | None, list[str]]) -> set[str]:
     """The jobs that a process is inside, given it and its ancestors. Ancestry also shows for other users."""
     if not line:
         return set()
-    names = {entry.name for entry in holders}
-    owners = {entry.name for entry in local if entry.record.pid in line}
-    owners.update(names.intersection(members.carried(line[0])))
+    owners = {name for pid in line for name in by_pid.get(pid, ())}
+    owners.update(name for name in members.carried(line[0]) if name in names)
     if not owners:
-        owners = names.intersection(name for pid in line[1:] for name in members.carried(pid))
-    return owners or names.intersection(map(os.path.basename, proc.open_files(line[0])))
+        owners = {name for pid in line[1:] for name in members.carried(pid) if name in names}
+    return owners or {name for name in map(os.path.basename, proc.open_files(line[0])) if name in names}
 
 
 def _reported(entry: Entry, card: Card) -> int | None:

@@ -8,6 +8,7 @@ import sys
 
 if sys.platform != "win32":  # there the commands still load, and the ledger refuses to open
     import fcntl
+    import termios
 
 
 def write(descriptor: int, data: bytes) -> None:
@@ -46,6 +47,11 @@ def has_range_locks(descriptor: int) -> bool:
     return bool(
         struct.unpack_from("h", fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, question))[0] != fcntl.F_UNLCK
     )
+
+
+def unread(descriptor: int) -> int:
+    """The bytes that wait in a pipe."""
+    return int(struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
 
 
 def unlock_and_close(descriptor: int) -> None:

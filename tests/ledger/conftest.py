@@ -5,7 +5,7 @@ import pytest
 
 from devices.topology import GIB, Topology
 from gpu_share import _devices
-from gpu_share._ledger import Ledger, Request
+from gpu_share._ledger import Lease, Ledger, Request, Reservation
 from gpu_share._log import log
 
 
@@ -35,6 +35,23 @@ class Desk:
         )
         assert ticket.poll() is None
         return ticket
+
+    def lease(self, what, **options):
+        """A lease on a reservation, or on a new one of so many GiB."""
+        reservation = what if isinstance(what, Reservation) else self.reserve(what, **options)
+        return self._cleanup.enter_context(Lease(reservation.path))
+
+    def rest(self, lease, gibibytes, *, since=0, parkable=False, cap=None):
+        sizes = dict.fromkeys(lease.sizes, int(gibibytes * GIB))
+        cap = dict.fromkeys(sizes, cap * GIB) if cap else lease.sizes
+        lease.settle(sizes, state="resting", idle_since=since, parkable=parkable, cap=cap)
+
+    def park(self, lease):
+        lease.settle({}, state="parked", cap=lease.sizes)
+
+    def grow(self, lease, gibibytes, **options):
+        growth = lease.grow(dict.fromkeys(lease.sizes, int(gibibytes * GIB)), **options)
+        return self._cleanup.enter_context(growth)
 
 
 @pytest.fixture

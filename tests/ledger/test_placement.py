@@ -129,7 +129,7 @@ def test_one_poll_admits_each_job_of_a_long_queue_in_turn(desk):
 def test_a_cancelled_waiter_lets_the_next_one_in(desk):
     desk.cards(8)
     desk.reserve(4)
-    large, small = desk.queue(7), desk.queue(1)
+    large, small = desk.queue(7), desk.queue(2)
     large.cancel()
     small.poll().release()
     assert len(os.listdir(desk.path)) == 1

@@ -1,0 +1,233 @@
+"""Changing what a running job holds: less while it rests or is parked, and its cap again when it works."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from gpu_share import _devices
+from gpu_share._ledger import bell, record, scope, turns
+from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
+from gpu_share._ledger.placement import Space
+from gpu_share._ledger.record import RESTING, WORKING, LedgerError, NoRoomError, Record
+from gpu_share._ledger.waiter import Waiter
+from gpu_share._os.descriptors import write
+from gpu_share._sizes import mib
+
+# How long a wait must look endless before it is failed.
+GRACE_SECONDS = 2.0
+# A record that was removed under a live job is back within a second.
+_MISSING_SECONDS = 10.0
+_NOTHING: Mapping[str, int] = MappingProxyType({})
+
+
+class Lease:
+    """A handle on a held record, for one thread of any process of the job. It does not keep it alive."""
+
+    def __init__(self, path: str) -> None:
+        folder, self._name = os.path.split(path)
+        self._folder = Folder(folder)
+        self._bell = -1
+        try:
+            self._descriptor = self._folder.open(self._name)
+        except OSError as error:
+            raise LedgerError(f"the reservation {path} cannot be changed: {error.strerror}") from None
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The record stays as it is, but nobody will ask this job to park. Idempotent."""
+        for descriptor in (self._descriptor, self._bell):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self._descriptor = self._bell = -1
+
+    @property
+    def record(self) -> Record:
+        """The record as it stands."""
+        with self._folder.locked(STUCK_SECONDS):
+            return self._read()
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """What is held now, in bytes by card UUID."""
+        return self.record.sizes
+
+    @property
+    def bell(self) -> int:
+        """Readable when a waiter wants this job parked. Asking again puts back a bell that was removed."""
+        path = os.path.join(self._folder.path, bell.name_for(self._name))
+        try:
+            if self._bell < 0:
+                self._bell = bell.hang(path)
+            elif not os.fstat(self._bell).st_nlink and os.path.lexists(f"{self._folder.path}/{self._name}"):
+                fresh = bell.hang(path)
+                os.dup2(fresh, self._bell, inheritable=False)
+                os.close(fresh)
+        except OSError as error:
+            raise LedgerError(f"{path} cannot be made: {error.strerror}") from None
+        return self._bell
+
+    def settle(
+        self,
+        sizes: Mapping[str, int],
+        *,
+        state: str = WORKING,
+        idle_since: float = 0,
+        parkable: bool = False,
+        cap: Mapping[str, int],
+    ) -> None:
+        """Hold no more than `sizes`, and ask for `cap` to work again. Never takes room, and never waits for it.
+
+        While nested jobs draw on this one it keeps all that it has, and counts as working.
+        """
+        if parkable:
+            bell.drain(self.bell)
+        with self._folder.locked(STUCK_SECONDS) as directory:
+            job = replace(self._read(), cap=dict(cap), leaving=0)
+            if not self._has_children(self._folder.entries(directory)):
+                less = {uuid: min(size, sizes.get(uuid, 0)) for uuid, size in job.sizes.items()}
+                job = replace(job, sizes=less, state=state, idle_since=idle_since, parkable=parkable, used={})
+            write(self._descriptor, record.encode(job))
+
+    def grow(
+        self,
+        sizes: Mapping[str, int],
+        *,
+        gpus: int | None = None,
+        restoring: Mapping[str, int] = _NOTHING,
+        optional: bool = False,
+    ) -> "Growth":
+        """Queue for the whole of `sizes`, and keep what is held meanwhile.
+
+        With `gpus`, a job that holds nothing gets that many of the cards named. `restoring` must also be
+        really free. `optional` says that the job goes on while it waits.
+        """
+        job = self.record
+        if gpus and any(job.sizes.values()):
+            raise ValueError("only a job that holds nothing can move to other cards")
+        wanted = replace(
+            job,
+            sizes=dict(sizes),
+            gpus=gpus or len(sizes),
+            policy=job.policy if gpus else "spread",
+            held=False,
+            since=time.time(),
+            grows=self._name,
+            optional=optional,
+            beats=True,
+            state=WORKING,
+            parkable=False,
+        )
+        return Growth(self, wanted, restoring, moves=bool(gpus))
+
+    def is_asked_to_park(self) -> bool:
+        """Answer the bell. After True, `settle` as parked, or as not parkable if that fails."""
+        bell.drain(self.bell)
+        with self._folder.locked(STUCK_SECONDS) as directory:
+            job, entries = self._read(), self._folder.entries(directory)
+            parent = scope.parent_of(job, entries)
+            waiters = [e.record for e in scope.rivals(entries, parent, job.sizes) if not e.record.held]
+            wanted = {uuid for waiter in waiters for uuid in waiter.sizes}
+            spaces = scope.spaces([c for c in _devices.everything() if c.uuid in wanted], entries, parent)
+            is_asked = self._name in turns.serve(turns.in_order(waiters), spaces).victims
+            if is_asked != bool(job.leaving):
+                write(self._descriptor, record.encode(replace(job, leaving=time.time() if is_asked else 0)))
+            return is_asked
+
+    def _read(self) -> Record:
+        """A removed record is changed where it lies, since it is restored from there."""
+        if not os.fstat(self._descriptor).st_nlink:
+            with contextlib.suppress(FileNotFoundError):
+                removed, self._descriptor = self._descriptor, self._folder.open(self._name)
+                os.close(removed)
+        return self._folder.read(self._name, self._descriptor)
+
+    def _has_children(self, entries: Sequence[Entry]) -> bool:
+        return any(entry.record.parent == self._name for entry in entries)
+
+
+class Growth(Waiter[Mapping[str, int]]):
+    """A running job's place in the queue. `poll` raises NoRoomError if the wait could never end."""
+
+    def __init__(self, lease: Lease, wanted: Record, restoring: Mapping[str, int], *, moves: bool) -> None:
+        super().__init__(lease._folder, wanted, [c for c in _devices.everything() if c.uuid in wanted.sizes])
+        self._lease, self._restoring, self._moves = lease, restoring, moves
+        self._granted: Mapping[str, int] | None = None
+        self._last_hope = self._last_seen = time.monotonic()
+
+    def poll(self, patience: float | None = None) -> Mapping[str, int] | None:
+        """The sizes now held, once the job has them."""
+        return super().poll(patience) if self._granted is None else self._granted
+
+    def _look(self, directory: int, entries: Sequence[Entry]) -> Mapping[str, int] | None:
+        held = next((entry.record for entry in entries if entry.name == self._record.grows), None)
+        if not held:
+            self._miss()
+            return None
+        self._last_seen = time.monotonic()
+        job = replace(self._in_line(entries), parent=scope.parent_of(held, entries), priority=held.priority)
+        spaces = scope.spaces(self._cards.values(), entries, job.parent)
+        if problem := self._too_large(job, spaces):
+            raise NoRoomError(problem)
+        was_queued = self._descriptor >= 0
+        if (granted := self._take_turn(directory, job, spaces, entries)) is not None:
+            return granted
+        if not (was_queued and self._is_endless(job, spaces, entries)):
+            self._last_hope = time.monotonic()
+        elif time.monotonic() - self._last_hope >= GRACE_SECONDS:
+            raise NoRoomError(
+                f"the wait for {self} could never end, as no job that holds memory can go on: {self.reason}; "
+                "run fewer of these jobs at once, or reserve the most that each needs from its start (--memory)"
+            )
+        return None
+
+    def _miss(self) -> None:
+        self.reason = "the job's record has gone from the ledger"
+        self._next_look, self.pause = 0, 0.05
+        if time.monotonic() - self._last_seen >= _MISSING_SECONDS:
+            raise NoRoomError(f"no room for {self}: {self.reason} {self._folder.path}; start the job again")
+
+    def _is_endless(self, job: Record, spaces: Mapping[str, Space], entries: Sequence[Entry]) -> bool:
+        if job.optional or not turns.is_shut_out(job, spaces):
+            return False
+        rivals = scope.rivals(entries, job.parent, job.sizes)
+        waiters = turns.in_order([entry.record for entry in rivals if not entry.record.held])
+        growing = {waiter.grows for waiter in waiters}
+        caps = [
+            replace(e.record, sizes=e.record.cap, gpus=len(e.record.cap), grows=e.name)
+            for e in rivals
+            if e.record.state == RESTING and not e.listens and e.name not in growing
+        ]
+        return turns.must_give_up(job, waiters, caps, spaces)
+
+    def _grant(
+        self, directory: int, job: Record, chosen: Mapping[str, Space], entries: Sequence[Entry]
+    ) -> Mapping[str, int] | None:
+        for uuid in chosen.keys() & self._restoring.keys():
+            memory = _devices.memory(self._cards[uuid])
+            free = memory.free if memory else 0
+            if free < self._restoring[uuid]:
+                self.reason = (
+                    f"waking takes {mib(self._restoring[uuid])}, and only {mib(free)} is really free"
+                )
+                return None
+        held = self._lease._read()
+        sizes = {} if self._moves else dict(held.sizes)
+        sizes |= {u: max(size, sizes.get(u, 0)) for u, size in job.sizes.items() if u in chosen}
+        outside = {
+            uuid: chosen[uuid].outside if uuid in chosen else held.outside.get(uuid, 0) for uuid in sizes
+        }
+        grown = replace(
+            held, sizes=sizes, gpus=len(sizes), outside=outside, state=WORKING, parkable=False, leaving=0
+        )
+        write(self._lease._descriptor, record.encode(grown))
+        self.cancel()
+        self._granted = sizes
+        return sizes

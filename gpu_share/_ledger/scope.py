@@ -1,0 +1,61 @@
+"""The jobs that compete for the same room: on the cards themselves, or inside one reservation."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from gpu_share._devices import Card
+from gpu_share._ledger import usage
+from gpu_share._ledger.folder import Entry
+from gpu_share._ledger.placement import Holder, Space
+from gpu_share._ledger.record import WORKING, Record
+
+
+def parent_of(job: Record, entries: Sequence[Entry]) -> str | None:
+    """A job that outlives its parent counts on the card itself."""
+    return job.parent if any(entry.name == job.parent for entry in entries) else None
+
+
+def rivals(entries: Sequence[Entry], parent: str | None, cards: Collection[str]) -> list[Entry]:
+    """The holders and waiters on any of `cards` that draw on `parent`, less the waiters that are stopped."""
+    live = {entry.name for entry in entries}
+    return [
+        entry
+        for entry in entries
+        if (entry.record.parent if entry.record.parent in live else None) == parent
+        and not entry.record.sizes.keys().isdisjoint(cards)
+        and (entry.record.held or not (entry.stopped or entry.record.cancelled))
+    ]
+
+
+def spaces(cards: Iterable[Card], entries: Sequence[Entry], parent: str | None) -> dict[str, Space]:
+    """The cards as measured now, or what `parent` holds of them."""
+    growing = {e.record.grows for e in entries if e.record.grows and not (e.stopped or e.record.optional)}
+    around = next((entry.record.sizes for entry in entries if entry.name == parent), None)
+    found = {}
+    for card in cards:
+        held = [entry for entry in rivals(entries, parent, [card.uuid]) if entry.record.held]
+        sizes = {entry.name: entry.record.sizes[card.uuid] for entry in held}
+        if around is None:
+            survey = usage.survey(card, entries)
+            sizes = {name: size and max(size, survey.used[name] or 0) for name, size in sizes.items()}
+            space = survey.space
+        elif card.uuid in around:
+            space = Space(around[card.uuid], sum(sizes.values()), jobs=len(held))
+        else:
+            continue
+        holders = tuple(
+            _holder(e, sizes[e.name], is_growing=e.name in growing) for e in held if sizes[e.name]
+        )
+        found[card.uuid] = replace(space, holders=holders)
+    return found
+
+
+def _holder(entry: Entry, size: int, *, is_growing: bool) -> Holder:
+    job = entry.record
+    if is_growing:
+        return Holder(entry.name, size, stays=True)
+    if job.state == WORKING:
+        return Holder(entry.name, size, shrinks=bool(job.cap))
+    # One that is on its way goes first, so that no other is parked in its stead.
+    rank = (not job.leaving, job.idle_since) if entry.listens else None
+    return Holder(entry.name, size, rank, stays=rank is None)

@@ -1,0 +1,149 @@
+"""Whose turn it is, who may pass, who is parked to make room, and which waits could never end. Pure."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpu_share._ledger.placement import Holder, Space, choose
+from gpu_share._ledger.record import Record
+
+Spaces = Mapping[str, Space]
+
+# Beyond these it is not worked out whether passing is harmless, and nobody passes.
+_MOST_PASSED = 16
+_MOST_SUMS = 1024
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What remains once some waiters are served, and the jobs that must be parked for that."""
+
+    left: dict[str, Space]
+    victims: list[str]
+
+
+def in_order(waiters: Collection[Record]) -> list[Record]:
+    """By priority, then by arrival.
+
+    A version without priorities waits for every earlier ticket, so beside it nobody may step back.
+    """
+    may_step_back = all(job.beats for job in waiters)
+    return sorted(waiters, key=lambda j: (-(j.priority if may_step_back else max(j.priority, 0)), j.ticket))
+
+
+def lacking(job: Record, spaces: Spaces) -> Record:
+    """The job with the sizes that it needs beyond what it already counts for."""
+    if not job.grows:
+        return job
+    more = {u: max(0, size - spaces[u].held_by(job.grows)) for u, size in job.sizes.items() if u in spaces}
+    return replace(job, sizes=more)
+
+
+def claims(job: Record) -> set[str]:
+    """The cards on which a waiting job goes first. None if no reservation's end could admit it."""
+    hopeful = set(job.sizes).difference(job.stalled)
+    return hopeful if len(hopeful) >= job.gpus else set()
+
+
+def serve(waiters: Iterable[Record], spaces: Spaces) -> Plan:
+    """Serve waiters in their order.
+
+    One that fits, or will once some are parked, is about to take its part. One that does not leaves to
+    later jobs only what cannot delay it, or a stream of small jobs would starve it.
+    """
+    left, victims, blocked = dict(spaces), [], 0
+    for waiter in waiters:
+        if all(space.spare == 0 for space in left.values()):
+            break
+        job = lacking(waiter, left)
+        if not choose(job, left) and (parked := _victims(job, left)):
+            victims += parked
+            left = _without(parked, left)
+        if chosen := choose(job, left):
+            left |= {uuid: _taken(left[uuid], job.sizes[uuid]) for uuid in chosen}
+        elif cards := _within_reach(job, left, claims(waiter)):
+            blocked += 1
+            left |= {u: _awaited(left[u], job.sizes[u], passable=blocked <= _MOST_PASSED) for u in cards}
+    return Plan(left, victims)
+
+
+def is_shut_out(job: Record, spaces: Spaces) -> bool:
+    """Whether it would lack room even if every job that works ended, and all that can were parked."""
+    return not _within_reach(lacking(job, spaces), spaces, job.sizes.keys())
+
+
+def must_give_up(job: Record, waiters: Sequence[Record], caps: Iterable[Record], spaces: Spaces) -> bool:
+    """Whether nobody can ever go on, and `job` is the grower to fail.
+
+    `caps` is what each resting job would ask for. Failing one that holds something may free the others.
+    """
+    holders = [holder for space in spaces.values() for holder in space.holders if holder.size]
+    if any(not holder.stays and holder.park_rank is None for holder in holders):
+        return False
+    if not all(is_shut_out(other, spaces) for other in (*waiters, *caps)):
+        return False
+    holding = {holder.name for holder in holders}
+    growers = [other for other in waiters if other.grows in holding and not other.optional]
+    return not growers or growers[-1].ticket == job.ticket
+
+
+def _within_reach(job: Record, spaces: Spaces, cards: Collection[str]) -> list[str]:
+    here = [uuid for uuid in cards if uuid in spaces]
+    reached = [uuid for uuid in here if job.sizes[uuid] <= max(0, spaces[uuid].total - spaces[uuid].staying)]
+    # Cards that are out of our sight may do as well.
+    return reached if len(reached) + len(cards) - len(here) >= job.gpus else []
+
+
+def _victims(job: Record, spaces: Spaces) -> list[str]:
+    """Those that have rested longest, no more than it takes, and nobody if all would not do."""
+    open_to_it = [space for uuid, space in spaces.items() if uuid in job.sizes and space.spare is None]
+    ranks = {h.name: h.park_rank for space in open_to_it for h in space.holders if h.park_rank and h.size}
+    ranks.pop(job.grows or "", None)
+    names = sorted(ranks, key=lambda name: (ranks[name], name))
+
+    def suffice(some: Collection[str]) -> bool:
+        return bool(choose(job, _without(some, spaces)))
+
+    if not names or not suffice(names):
+        return []
+    chosen = next(names[:count] for count in range(1, len(names) + 1) if suffice(names[:count]))
+    for name in reversed(chosen[:-1]):
+        if suffice(fewer := [other for other in chosen if other != name]):
+            chosen = fewer
+    return chosen
+
+
+def _without(names: Collection[str], spaces: Spaces) -> dict[str, Space]:
+    gone = set(names)
+    return {
+        uuid: replace(
+            space,
+            booked=space.booked - sum(holder.size for holder in space.holders if holder.name in gone),
+            holders=tuple(holder for holder in space.holders if holder.name not in gone),
+        )
+        for uuid, space in spaces.items()
+    }
+
+
+def _taken(space: Space, size: int) -> Space:
+    spare = None if space.spare is None else space.spare - size
+    return replace(space, booked=space.booked + size, spare=spare, holders=(*space.holders, Holder("", size)))
+
+
+def _awaited(space: Space, size: int, *, passable: bool) -> Space:
+    """To those behind it, a waiter is one more job that must come and may go."""
+    spare = _harmless(space, size) if passable and space.room else 0
+    spare = spare if space.spare is None else min(spare, space.spare)
+    return replace(space, spare=spare, holders=(*space.holders, Holder("", size)))
+
+
+def _harmless(space: Space, size: int) -> int:
+    """What is left over at the moment that `size` first fits, in whichever order the holders end."""
+    beside = space.total - space.outside - size
+    if beside <= 0 or any(holder.shrinks for holder in space.holders):
+        return 0
+    sums = {0}
+    for holder in space.holders:
+        sums |= {each + holder.size for each in sums if each + holder.size <= beside}
+        if len(sums) > _MOST_SUMS:
+            return 0
+    return beside - max(sums)

@@ -1,0 +1,230 @@
+"""A place in the queue, for a new job or for one that grows."""
+
+import abc
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from gpu_share import _devices
+from gpu_share._devices import Card
+from gpu_share._ledger import bell, placement, record, scope, turns
+from gpu_share._ledger.folder import BEAT_SECONDS, STUCK_SECONDS, Entry, Folder
+from gpu_share._ledger.placement import Space
+from gpu_share._ledger.record import LedgerError, NoRoomError, Record
+from gpu_share._log import log
+from gpu_share._os.descriptors import write
+from gpu_share._sizes import mib
+
+# The memory of a job that has just ended lingers, and looks for a moment as if it were outside the ledger.
+_STALL_SECONDS = 1.0
+# Even a job that will not wait for room waits this long for the lock.
+_LEAST_PATIENCE = 1.0
+
+_Granted = TypeVar("_Granted")
+_Self = TypeVar("_Self")
+
+
+class Waiter(abc.ABC, Generic[_Granted]):
+    """One place in the queue, taken at the first `poll`, for one thread. Its `with` block gives it up.
+
+    It is a record of its own, so it ends with its process. Unless it is polled it soon holds nobody up.
+    """
+
+    def __init__(self, folder: Folder, job: Record, cards: Iterable[Card]) -> None:
+        self._folder, self._record = folder, job
+        self._cards = {card.uuid: card for card in cards}
+        self._name, self._descriptor = "", -1
+        self._crowded_since: dict[str, float] = {}
+        # What would have to change for a new look at the whole ledger to be worth its cost.
+        self._watched: list[Entry] = []
+        self._used: dict[Card, int] = {}
+        self._next_look = self._next_beat = 0.0
+        #: Seconds between polls that keep admission prompt.
+        self.pause = 0.01
+        #: Why it waits.
+        self.reason = ""
+
+    def __str__(self) -> str:
+        return amount(self._record.sizes.values(), self._record.gpus)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def cancel(self) -> None:
+        """Leave the queue. Does nothing once the room is granted."""
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+            self._folder.remove_if_free(self._name)
+
+    def wait(self, timeout: float | None = None) -> _Granted:
+        """Poll until there is room, or raise NoRoomError after `timeout` seconds."""
+        start, said = time.monotonic(), False
+        while True:
+            left = None if timeout is None else max(_LEAST_PATIENCE, start + timeout - time.monotonic())
+            # A timeout of 0 means not to wait for room, which a line at the lock says nothing about.
+            if (granted := self.poll(STUCK_SECONDS if timeout == 0 else left)) is not None:
+                return granted
+            if timeout is not None and time.monotonic() - start >= timeout:
+                waited = f" after {timeout:g} s" if timeout else ""
+                raise NoRoomError(f"no room for {self}{waited}: {self.reason}; see gpu-share status")
+            if not said:
+                log.info("waiting for %s: %s", self, self.reason)
+                said = True
+            time.sleep(self.pause)
+
+    def poll(self, patience: float | None = None) -> _Granted | None:
+        """What was asked for, if it is our turn and there is room. Cheap while nothing changes."""
+        was_changed = self._beat()
+        if time.monotonic() < self._next_look and not (was_changed or self._has_news()):
+            return None
+        try:
+            with self._folder.locked(patience) as directory:
+                # Taken before the cards are measured, so that nothing freed in between is missed.
+                self._used = {card: _in_use(card) for card in self._cards.values()}
+                return self._look(directory, self._folder.entries(directory))
+        except NoRoomError:
+            self.cancel()
+            raise
+
+    @abc.abstractmethod
+    def _look(self, directory: int, entries: Sequence[Entry]) -> _Granted | None: ...
+
+    @abc.abstractmethod
+    def _grant(
+        self, directory: int, job: Record, chosen: Mapping[str, Space], entries: Sequence[Entry]
+    ) -> _Granted | None: ...
+
+    def _beat(self) -> bool:
+        """Show that we still wait, and say whether somebody has changed or removed our record."""
+        if self._descriptor < 0 or time.monotonic() < self._next_beat:
+            return False
+        self._next_beat = time.monotonic() + BEAT_SECONDS
+        try:
+            os.utime(self._descriptor)
+            is_gone = not os.fstat(self._descriptor).st_nlink
+            return is_gone or self._folder.read(self._name, self._descriptor) != self._record
+        except (OSError, LedgerError):
+            return True
+
+    def _has_news(self) -> bool:
+        freed = any(_in_use(card) < used for card, used in self._used.items())
+        return freed or not all(map(self._folder.unchanged, self._watched))
+
+    def _in_line(self, entries: Sequence[Entry]) -> Record:
+        """Our record as it stands, with a ticket."""
+        own = next((entry.record for entry in entries if entry.name == self._name), None)
+        if own and own.cancelled:
+            raise NoRoomError(f"the wait for {self} was ended by gpu-share cancel")
+        if not own:
+            self.cancel()  # on any look but the first, somebody has removed our file
+            ticket = max((entry.record.ticket for entry in entries), default=0) + 1
+            own = replace(self._record, ticket=ticket)
+        self._record = own
+        return own
+
+    def _take_turn(
+        self, directory: int, job: Record, spaces: Mapping[str, Space], entries: Sequence[Entry]
+    ) -> _Granted | None:
+        """Take the room; or else stay in the queue, and ring for those who must be parked."""
+        others = [e for e in scope.rivals(entries, job.parent, job.sizes) if e.name != self._name]
+        waiting = {id(entry.record): entry for entry in others if not entry.record.held}
+        line = turns.in_order([job, *(entry.record for entry in waiting.values())])
+        ahead = line[: next(place for place, each in enumerate(line) if each is job)]
+        needed = turns.lacking(job, spaces)
+        plan = turns.serve(ahead if any(needed.sizes.values()) else [], spaces)
+        chosen = placement.choose(needed, plan.left, self._last_turn(directory))
+        # Room that is only on its way, from a victim of an earlier waiter, cannot be taken yet.
+        if chosen and all(needed.sizes[uuid] <= spaces[uuid].room for uuid in chosen):
+            granted = self._grant(directory, job, {uuid: spaces[uuid] for uuid in chosen}, entries)
+            if granted is not None:
+                self._deal(directory, chosen)
+                return granted
+        else:
+            self.reason = _reason(job, spaces, len(ahead))
+        self._store(directory, replace(job, stalled=self._stalled(needed, spaces)))
+        for victim in turns.serve([job], plan.left).victims:
+            bell.ring(self._folder.path, victim)
+        at_front = any(space.spare is None for space in plan.left.values())
+        holders = [entry for entry in others if entry.record.held]
+        self._watch([waiting[id(each)] for each in ahead], holders, at_front=at_front)
+        return None
+
+    def _too_large(self, job: Record, spaces: Mapping[str, Space]) -> str | None:
+        if sum(job.sizes[uuid] <= space.total for uuid, space in spaces.items()) >= job.gpus:
+            return None
+        if not job.parent:
+            return f"{self} can never fit on the GPUs that this job may use; ask for less"
+        holds = amount([space.total for space in spaces.values()], len(spaces)) if spaces else "other GPUs"
+        return (
+            f"{self} can never fit in the reservation that this job runs inside, which holds {holds}; "
+            "ask for less here, or for more in the outer job"
+        )
+
+    def _last_turn(self, directory: int) -> str | None:
+        return self._folder.last_turn(directory) if self._record.policy == "round-robin" else None
+
+    def _deal(self, directory: int, chosen: Sequence[str]) -> None:
+        if self._record.policy == "round-robin":
+            self._folder.set_turn(directory, chosen[-1])
+
+    def _stalled(self, needed: Record, spaces: Mapping[str, Space]) -> list[str]:
+        now = time.monotonic()
+        crowded = [u for u, s in spaces.items() if needed.sizes[u] > max(0, s.total - s.outside - s.staying)]
+        self._crowded_since = {uuid: self._crowded_since.get(uuid, now) for uuid in crowded}
+        return [uuid for uuid in crowded if now - self._crowded_since[uuid] >= _STALL_SECONDS]
+
+    def _watch(self, ahead: list[Entry], holders: list[Entry], *, at_front: bool) -> None:
+        """The front watches the cards. Others watch the job halfway ahead, so a long queue stays cheap."""
+        blockers = [entry for entry in ahead if turns.claims(entry.record)]
+        depth = 0 if at_front else len(blockers)
+        if depth:
+            self._used = {}
+            self._watched = blockers[:depth] if depth < 4 else [blockers[depth // 2 - 2]]
+        else:
+            self._watched = holders + ahead[-8:]
+        # A request is waiting behind a job that grows.
+        self.pause = 0.04 if depth >= 16 else 0.005 if self._record.grows else 0.01
+        self._next_look = time.monotonic() + 0.25 + depth / 4
+
+    def _store(self, directory: int, job: Record) -> None:
+        if self._descriptor < 0:
+            self._name, self._descriptor = self._folder.create(directory, job)
+        elif job != self._record:
+            write(self._descriptor, record.encode(job))
+        self._record = job
+
+
+def amount(sizes: Iterable[int], gpus: int) -> str:
+    """A request in words."""
+    each = sorted(set(sizes)) or [0]
+    text = mib(each[0]) + (f" to {mib(each[-1])}" if each[1:] else "")
+    return text + (f" on each of {gpus} GPUs" if gpus > 1 else "")
+
+
+def _in_use(card: Card) -> int:
+    memory = _devices.memory(card)
+    return memory.used if memory else 0
+
+
+def _reason(job: Record, spaces: Mapping[str, Space], ahead: int) -> str:
+    best = max(spaces.values(), key=lambda space: space.room + space.held_by(job.grows))
+    own = best.held_by(job.grows)
+    where = "in the enclosing reservation" if job.parent else "on a GPU"
+    parts = [f"the most room {where} is {mib(best.room + own)}"]
+    if best.outside:
+        parts.append(f"processes outside the ledger hold {mib(best.outside)} there")
+    if turns.is_shut_out(job, spaces):
+        staying = sum(holder.size for holder in best.holders if holder.stays and holder.name != job.grows)
+        parts.append(
+            f"jobs that rest or wait to grow hold {mib(staying)} there and cannot be parked "
+            "(end one, or start them with --idle park)"
+        )
+    if ahead:
+        parts.append("1 job is ahead" if ahead == 1 else f"{ahead} jobs are ahead")
+    return ", ".join(parts)
