@@ -100,23 +100,18 @@ class Lease:
         self,
         sizes: Mapping[str, int],
         *,
-        gpus: int | None = None,
         restoring: Mapping[str, int] = _NOTHING,
         optional: bool = False,
     ) -> "Growth":
         """Queue for the whole of `sizes`, and keep what is held meanwhile.
 
-        With `gpus`, a job that holds nothing gets that many of the cards named. `restoring` must also be
-        really free. `optional` says that the job goes on while it waits.
+        `restoring` must also be really free. `optional` says that the job goes on while it waits.
         """
-        job = self.record
-        if gpus and any(job.sizes.values()):
-            raise ValueError("only a job that holds nothing can move to other cards")
         wanted = replace(
-            job,
+            self.record,
             sizes=dict(sizes),
-            gpus=gpus or len(sizes),
-            policy=job.policy if gpus else "spread",
+            gpus=len(sizes),
+            policy="spread",
             held=False,
             since=time.time(),
             grows=self._name,
@@ -125,7 +120,7 @@ class Lease:
             state=WORKING,
             parkable=False,
         )
-        return Growth(self, wanted, restoring, moves=bool(gpus))
+        return Growth(self, wanted, restoring)
 
     def is_asked_to_park(self) -> bool:
         """Answer the bell. After True, `settle` as parked, or as not parkable if that fails."""
@@ -156,9 +151,11 @@ class Lease:
 class Growth(Waiter[Mapping[str, int]]):
     """A running job's place in the queue. `poll` raises NoRoomError if the wait could never end."""
 
-    def __init__(self, lease: Lease, wanted: Record, restoring: Mapping[str, int], *, moves: bool) -> None:
+    def __init__(self, lease: Lease, wanted: Record, restoring: Mapping[str, int]) -> None:
         super().__init__(lease._folder, wanted, [c for c in _devices.everything() if c.uuid in wanted.sizes])
-        self._lease, self._restoring, self._moves = lease, restoring, moves
+        self._lease = lease
+        #: Bytes that must also be really free. Set it if the job is parked while it waits.
+        self.restoring = restoring
         self._granted: Mapping[str, int] | None = None
         self._last_hope = self._last_seen = time.monotonic()
 
@@ -210,16 +207,14 @@ class Growth(Waiter[Mapping[str, int]]):
     def _grant(
         self, directory: int, job: Record, chosen: Mapping[str, Space], entries: Sequence[Entry]
     ) -> Mapping[str, int] | None:
-        for uuid in chosen.keys() & self._restoring.keys():
+        for uuid in chosen.keys() & self.restoring.keys():
             memory = _devices.memory(self._cards[uuid])
             free = memory.free if memory else 0
-            if free < self._restoring[uuid]:
-                self.reason = (
-                    f"waking takes {mib(self._restoring[uuid])}, and only {mib(free)} is really free"
-                )
+            if free < self.restoring[uuid]:
+                self.reason = f"waking takes {mib(self.restoring[uuid])}, and only {mib(free)} is really free"
                 return None
         held = self._lease._read()
-        sizes = {} if self._moves else dict(held.sizes)
+        sizes = dict(held.sizes)
         sizes |= {u: max(size, sizes.get(u, 0)) for u, size in job.sizes.items() if u in chosen}
         outside = {
             uuid: chosen[uuid].outside if uuid in chosen else held.outside.get(uuid, 0) for uuid in sizes

@@ -21,7 +21,7 @@ class Holder:
     name: str
     size: int
     #: Its rank among those that can be parked, lowest first; None if it cannot be.
-    park_rank: tuple[bool, float] | None = None
+    park_rank: tuple[bool, bool, float] | None = None
     #: It rests and cannot be parked, or is itself waiting for more.
     stays: bool = False
     #: It may give back any part, by resting.

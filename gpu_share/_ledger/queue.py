@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from gpu_share import _env
 from gpu_share._devices import Card
 from gpu_share._errors import SettingsError
-from gpu_share._ledger import placement, scope
+from gpu_share._ledger import scope
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
-from gpu_share._ledger.record import PLACED, WORKING, Record
+from gpu_share._ledger.record import WORKING, Record
 from gpu_share._ledger.reservation import Reservation, lineage
 from gpu_share._ledger.waiter import Waiter, amount
 from gpu_share._os import proc
@@ -81,35 +81,14 @@ class Ticket(Waiter[Reservation]):
         super().__init__(ledger.folder, _first_record(request, pid), request.sizes)
         self._outer, self._request = ledger.outer, request
 
-    def take_place(self) -> Reservation:
-        """Cards at once, but no room on them: the job asks for that later, through `Lease.grow`."""
-        with self._folder.locked(STUCK_SECONDS) as directory:
-            entries = self._folder.entries(directory)
-            job = self._nested(self._in_line(entries), entries)
-            spaces = self._spaces(job, entries)
-            empty = replace(job, sizes={u: 0 for u, space in spaces.items() if job.sizes[u] <= space.total})
-            turn = self._last_turn(directory)
-            chosen = placement.choose(job, spaces, turn) or placement.choose(empty, spaces, turn)
-            if not chosen:
-                raise SettingsError(f"{self} would take GPUs of two vendors; ask for fewer GPUs")
-            self._deal(directory, chosen)
-            placed = replace(empty, state=PLACED, cap={uuid: job.sizes[uuid] for uuid in chosen})
-            return self._grant(directory, placed, {uuid: spaces[uuid] for uuid in chosen}, entries)
-
     def _look(self, directory: int, entries: Sequence[Entry]) -> Reservation | None:
-        job = self._nested(self._in_line(entries), entries)
-        return self._take_turn(directory, job, self._spaces(job, entries), entries)
-
-    def _nested(self, job: Record, entries: Sequence[Entry]) -> Record:
         parent = _parent(entries, self._outer)
         beside = [e.name for e in entries if e.name in self._outer and e.record.state != WORKING]
-        return replace(job, parent=parent.name if parent else None, beside=beside)
-
-    def _spaces(self, job: Record, entries: Sequence[Entry]) -> dict[str, Space]:
+        job = replace(self._in_line(entries), parent=parent.name if parent else None, beside=beside)
         spaces = scope.spaces(self._cards.values(), entries, job.parent)
         if problem := self._too_large(job, spaces):
             raise SettingsError(problem)
-        return spaces
+        return self._take_turn(directory, job, spaces, entries)
 
     def _grant(
         self, directory: int, job: Record, chosen: Mapping[str, Space], entries: Sequence[Entry]

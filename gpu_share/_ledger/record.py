@@ -10,7 +10,7 @@ from gpu_share._errors import GpuShareError
 VERSION = 1
 LARGEST = 1 << 18
 POLICIES = ("spread", "pack", "round-robin")
-WORKING, RESTING, PARKED, PLACED = "working", "resting", "parked", "placed"
+WORKING, RESTING, PARKED = "working", "resting", "parked"
 
 
 class LedgerError(GpuShareError):
@@ -62,7 +62,7 @@ class Record:
     label: str = ""
     #: The folder of its control page.
     page: str = ""
-    #: Of a holder. One that is placed has cards, and asks for room when it starts CUDA.
+    #: Of a holder.
     state: str = WORKING
     idle_since: float = 0
     parkable: bool = False

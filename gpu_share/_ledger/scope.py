@@ -52,10 +52,8 @@ def spaces(cards: Iterable[Card], entries: Sequence[Entry], parent: str | None) 
 
 def _holder(entry: Entry, size: int, *, is_growing: bool) -> Holder:
     job = entry.record
-    if is_growing:
-        return Holder(entry.name, size, stays=True)
-    if job.state == WORKING:
+    if job.state == WORKING and not is_growing:
         return Holder(entry.name, size, shrinks=bool(job.cap))
-    # One that is on its way goes first, so that no other is parked in its stead.
-    rank = (not job.leaving, job.idle_since) if entry.listens else None
-    return Holder(entry.name, size, rank, stays=rank is None)
+    # One that is on its way goes first, so that no other is parked in its stead. One with work waiting goes last.
+    rank = (not job.leaving, is_growing, job.idle_since) if entry.listens else None
+    return Holder(entry.name, size, rank, stays=is_growing or rank is None)

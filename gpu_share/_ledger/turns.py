@@ -63,6 +63,10 @@ def serve(waiters: Iterable[Record], spaces: Spaces) -> Plan:
         elif cards := _within_reach(job, left, claims(waiter)):
             blocked += 1
             left |= {u: _awaited(left[u], job.sizes[u], passable=blocked <= _MOST_PASSED) for u in cards}
+        else:
+            continue
+        if job.grows:
+            left = {uuid: _spared(job.grows, space) for uuid, space in left.items()}
     return Plan(left, victims)
 
 
@@ -79,7 +83,7 @@ def must_give_up(job: Record, waiters: Sequence[Record], caps: Iterable[Record],
     holders = [holder for space in spaces.values() for holder in space.holders if holder.size]
     if any(not holder.stays and holder.park_rank is None for holder in holders):
         return False
-    if not all(is_shut_out(other, spaces) for other in (*waiters, *caps)):
+    if serve(waiters, spaces).victims or not all(is_shut_out(other, spaces) for other in (*waiters, *caps)):
         return False
     holding = {holder.name for holder in holders}
     growers = [other for other in waiters if other.grows in holding and not other.optional]
@@ -122,6 +126,13 @@ def _without(names: Collection[str], spaces: Spaces) -> dict[str, Space]:
         )
         for uuid, space in spaces.items()
     }
+
+
+def _spared(name: str, space: Space) -> Space:
+    """A job whose turn is coming is not parked for one behind it."""
+    return replace(
+        space, holders=tuple(replace(h, park_rank=None) if h.name == name else h for h in space.holders)
+    )
 
 
 def _taken(space: Space, size: int) -> Space:

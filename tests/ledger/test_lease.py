@@ -167,17 +167,18 @@ def test_a_parent_keeps_its_room_for_its_children_and_has_none_to_give_at_rest(d
             desk.reserve(1)
 
 
-def test_a_placed_job_holds_nothing_and_may_move_when_it_grows(desk):
-    first, second = desk.cards(8, 8)
-    desk.reserve(8, on=[first])
-    blocker = desk.reserve(8, on=[second])
-    with desk.ledger.enqueue(desk.request(4)).take_place() as placed:
-        assert placed.sizes == {first: 0}
-        assert not Ledger(None, placed.variables).enclosing()
-        with desk.lease(placed).grow({first: 4 * GIB, second: 4 * GIB}, gpus=1) as growth:
-            assert growth.poll() is None
-            blocker.release()
-            assert growth.poll() == {second: 4 * GIB}
+def test_of_two_that_wait_for_each_other_the_later_is_parked_if_it_can_be(desk, card):
+    first, second = desk.lease(4), desk.lease(4)
+    for held in (first, second):
+        desk.rest(held, 3, cap=6, parkable=True)
+    early, late = desk.grow(first, 6), desk.grow(second, 6)
+    assert (early.poll(), late.poll()) == (None, None)
+    assert (first.is_asked_to_park(), second.is_asked_to_park()) == (False, True)
+    desk.park(second)
+    late.restoring = {card: 3 * GIB}
+    assert (late.poll(), early.poll()) == (None, {card: 6 * GIB})
+    desk.rest(first, 1)
+    assert late.poll() == {card: 6 * GIB}
 
 
 def test_the_launcher_keeps_and_restores_what_a_lease_changed(desk, card):
