@@ -13,6 +13,9 @@ except ImportError:  # before setuptools 70.1
 
 GUARD = Path("gpu_share_adapters", "guard")
 STARTUP_HOOK = "gpu_share_startup.pth"
+BUILD = runpy.run_path(str("adapters" / GUARD / "_build.py"))
+# tools/build_wheels.py asks for these platforms, which are compiled with zig.
+MANYLINUX = f"manylinux_{BUILD['OLDEST_GLIBC'].replace('.', '_')}_"
 
 
 class BuildPy(build_py):
@@ -27,7 +30,10 @@ class BuildPy(build_py):
             packages = site = Path(self.build_lib)
         self.mkpath(str(site))
         self.copy_file(STARTUP_HOOK, str(site / STARTUP_HOOK))
-        if reason := runpy.run_path(str("adapters" / GUARD / "_build.py"))["build"](packages / GUARD):
+        platform = getattr(self.distribution.get_command_obj("bdist_wheel", create=False), "plat_name", None)
+        if platform and platform.startswith(MANYLINUX):
+            BUILD["build_portable"](packages / GUARD, platform.removeprefix(MANYLINUX))
+        elif reason := BUILD["build"](packages / GUARD):
             self.warn(f"the guard was not built: {reason}")
 
 

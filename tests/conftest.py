@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 # All tests in these need a framework, and some import it as they are collected. Others are marked one by one.
 NEED_FRAMEWORKS = (
     "frameworks/*",
+    "packaging/*",
     "ray_cluster/test_a_dead_node.py",
     "ray_cluster/test_two_nodes.py",
     "profiling/test_example_pipeline.py",

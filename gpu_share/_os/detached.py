@@ -1,6 +1,7 @@
 """Helpers: small Python processes beside a job, which are nobody's children and outlive whoever starts them."""
 
 import contextlib
+import importlib
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 _IMPORT = "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv.pop(1).split(':')]; "
 # Schedulers and terminals send these to every process of a job, and the program may survive them.
 _IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+
+_serves_frozen = False
 
 
 def python(module: str, first: str = "") -> list[str]:
@@ -40,12 +43,17 @@ def start(
     """Start `module` as a helper, which holds no file but those given. Raises OSError where that is impossible."""
     import subprocess
 
-    if not sys.executable or getattr(sys, "frozen", False):
+    variables = {key: value for key, value in environ.items() if _is_for_helpers(key)} | {_env.JOB: ""}
+    if _serves_frozen:
+        command, variables[_env.HELPER] = [sys.executable], f"{name.decode()}:{module}"
+    elif sys.executable and not getattr(sys, "frozen", False):
+        command = python(module, f"from {__name__} import detach; detach({name!r}); ")
+    else:
         raise OSError("this program has no Python interpreter to run a helper with")
     status = subprocess.call(
-        [*python(module, f"from {__name__} import detach; detach({name!r}); "), *arguments],
+        [*command, *arguments],
         cwd="/",
-        env={key: value for key, value in environ.items() if _is_for_helpers(key)} | {_env.JOB: ""},
+        env=variables,
         stdin=subprocess.DEVNULL if stdin is None else stdin,
         stdout=subprocess.DEVNULL if stdout is None else stdout,
         stderr=subprocess.DEVNULL if stderr is None else stderr,
@@ -54,6 +62,18 @@ def start(
     )
     if status:
         raise OSError(f"a helper did not start under {sys.executable}")
+
+
+def serve_frozen() -> None:
+    """Call first in a frozen program, which then serves as its own helpers. In one of those, this never returns."""
+    global _serves_frozen
+    _serves_frozen = True
+    name, _, module = os.environ.pop(_env.HELPER, "").partition(":")
+    if module:
+        # While the starter still waits: a program in one file removes its libraries when it ends.
+        main = importlib.import_module(module).main
+        detach(name.encode())
+        sys.exit(main(*sys.argv[1:]))
 
 
 def _is_for_helpers(name: str) -> bool:

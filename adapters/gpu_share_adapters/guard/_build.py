@@ -9,13 +9,17 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+Words = Sequence[str]
+
 LIBRARY = "libgpu_share_guard.so"
 PRELOAD = "libgpu_share_preload.so"
 VIEW = "libgpu_share_view.so"
 REASON = "not_built.txt"
+# The oldest that pip, uv and auditwheel know for both processors.
+OLDEST_GLIBC = "2.17"
 
 _SOURCES = Path(__file__).parent / "src"
-_COMPILE = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"]
+_COMPILE = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-fPIC"]
 _LINK = [
     "-Wl,-Bsymbolic,-z,nodelete",
     # RPATH, unlike RUNPATH, is searched before LD_LIBRARY_PATH, where the real libcuda.so may be.
@@ -25,9 +29,14 @@ _LINK = [
 # Links beside the guard (see _files.py). The first is the real driver, whose symbols show through ours.
 # The second is the guard itself: having needed it, the loader gives it to whoever asks for that name.
 _NEEDED = ["libgpu_share_behind.so", "libcuda.so"]
+_VIEW_NEEDED = ["libgpu_share_nvml_behind.so"]
 # Linked to empty stand-ins, the preloaded library asks for no symbol version, and so loads in any container.
 _PRELOAD_NEEDED = ["libdl.so.2", "libc.so.6"]
-_PRELOAD = ["-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-Wl,-Bsymbolic,--no-as-needed"]
+_PRELOAD_COMPILE = ["-fno-stack-protector", "-U_FORTIFY_SOURCE"]
+_PRELOAD_LINK = ["-nostdlib", "-Wl,-Bsymbolic,--no-as-needed"]
+# A manylinux wheel must hold every library that it names, so it has empty ones for those links. They are never
+# loaded: the guard is loaded from a control page's folder, which has the links and no such subfolder.
+_STUBS = "stubs"
 
 
 class BuildError(Exception):
@@ -49,37 +58,65 @@ def build(folder: Path) -> str | None:
     return None
 
 
-def compile_guard(target: Path, flags: Sequence[str] = ()) -> None:
+def build_portable(folder: Path, machine: str) -> None:
+    """Leave in `folder` libraries for any Linux with glibc on a `machine` processor. Raises BuildError."""
+    # Every job gets a copy of the libraries, so they carry no debugging information.
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{OLDEST_GLIBC}", "-g0"]
+    # A function that this glibc lacks must fail the build, and not the program.
+    link = [f"-Wl,-z,lazy,-z,defs,-rpath,$ORIGIN/{_STUBS}"]
+    (folder / _STUBS).mkdir(parents=True, exist_ok=True)
+    _stubs(zig, folder / _STUBS, [*_NEEDED, *_VIEW_NEEDED])
+    compile_guard(folder / LIBRARY, compiler=zig, link=link)
+    compile_preload(folder / PRELOAD, compiler=zig, link=["-Wl,-z,lazy"])
+    compile_view(folder / VIEW, compiler=zig, link=link)
+
+
+def compile_guard(target: Path, flags: Words = (), *, compiler: Words = (), link: Words = ()) -> None:
     """Compile the library that stands in front of the driver."""
     sources = [path for part in ("hooks", "core", "platform") for path in (_SOURCES / part).glob("*.c")]
-    _compile(target, sources, [*flags, "-Wl,-soname,libcuda.so.1", *_LINK], _NEEDED, "-ldl")
+    link = ["-Wl,-soname,libcuda.so.1", *_LINK, *link]
+    _compile(target, sources, compiler, ["-pthread", *flags], link, _NEEDED, "-ldl")
 
 
-def compile_preload(target: Path, flags: Sequence[str] = ()) -> None:
+def compile_preload(target: Path, flags: Words = (), *, compiler: Words = (), link: Words = ()) -> None:
     """Compile the library that is preloaded into every program of a job."""
     sources = [*(_SOURCES / "preload").glob("*.c"), _SOURCES / "platform" / "program.c"]
-    _compile(target, sources, [*flags, *_PRELOAD], _PRELOAD_NEEDED, "-lgcc")
+    flags, link = [*flags, *_PRELOAD_COMPILE], [*_PRELOAD_LINK, *link]
+    _compile(target, sources, compiler, flags, link, _PRELOAD_NEEDED, "-lgcc")
 
 
-def compile_view(target: Path, flags: Sequence[str] = ()) -> None:
+def compile_view(target: Path, flags: Words = (), *, compiler: Words = (), link: Words = ()) -> None:
     """Compile the library that stands in front of NVML."""
-    link = [*flags, "-Wl,-soname,libnvidia-ml.so.1", *_LINK]
-    _compile(target, [_SOURCES / "view" / "nvml.c"], link, ["libgpu_share_nvml_behind.so"], "-ldl")
+    link = ["-Wl,-soname,libnvidia-ml.so.1", *_LINK, *link]
+    _compile(target, [_SOURCES / "view" / "nvml.c"], compiler, flags, link, _VIEW_NEEDED, "-ldl")
 
 
-def _compile(target: Path, sources: list[Path], flags: list[str], needed: list[str], library: str) -> None:
-    """`target` is replaced in one step, since running programs may have it open."""
+def _compile(
+    target: Path, sources: list[Path], compiler: Words, flags: Words, link: Words, needed: Words, library: str
+) -> None:
+    """`target` is replaced in one step, since running programs may have it open.
+
+    Linking is a step of its own, because -nostdlib also takes the C library's headers from zig.
+    """
     if sys.platform != "linux":
         raise BuildError("it needs Linux")
-    compiler = [*_compiler(), "-shared", "-fPIC"]
+    compiler = compiler or _compiler()
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        stubs = [os.path.join(scratch, name) for name in needed]
-        for name, stub in zip(needed, stubs, strict=True):
-            _run([*compiler, "-nostdlib", f"-Wl,-soname,{name}", "-o", stub, "-x", "c", os.devnull])
+        stubs = _stubs(compiler, Path(scratch), needed)
+        objects = {f"{scratch}/{source.parent.name}-{source.stem}.o": source for source in sorted(sources)}
+        for name, source in objects.items():
+            _run([*compiler, *_COMPILE, f"-I{_SOURCES}", *flags, "-c", "-o", name, str(source)])
         built = os.path.join(scratch, target.name)
-        inputs = [*sorted(map(str, sources)), *stubs, library]
-        _run([*compiler, *_COMPILE, f"-I{_SOURCES}", *flags, "-o", built, *inputs])
+        _run([*compiler, "-shared", "-O2", *flags, *link, "-o", built, *objects, *stubs, library])
         os.replace(built, target)
+
+
+def _stubs(compiler: Words, folder: Path, names: Words) -> list[str]:
+    """Make empty libraries of these names."""
+    empty = ["-shared", "-O2", "-fPIC", "-nostdlib", "-x", "c", os.devnull]
+    for name in names:
+        _run([*compiler, f"-Wl,-soname,{name}", "-o", str(folder / name), *empty])
+    return [str(folder / name) for name in names]
 
 
 def _compiler() -> list[str]:

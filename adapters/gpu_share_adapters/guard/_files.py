@@ -42,10 +42,7 @@ def files(environ: Mapping[str, str]) -> Files:
     if driver is None:
         raise Unavailable(f"no NVIDIA driver ({_driver.NAME}) was found", no_driver=True)
     if not built:
-        raise Unavailable(
-            f"the guard was not built when gpu-share was installed ({_why_not_built()}); "
-            "install a C compiler, then reinstall gpu-share with pip's --no-cache-dir"
-        )
+        raise Unavailable(_not_built())
     links = {"libgpu_share_behind.so": Link(driver), "libcuda.so": Link(GUARD)}
     if os.path.exists(nvml := os.path.join(os.path.dirname(driver), _driver.NVML)):
         links["libgpu_share_nvml_behind.so"] = Link(os.path.realpath(nvml))
@@ -53,9 +50,19 @@ def files(environ: Mapping[str, str]) -> Files:
     return Files(links, libraries)
 
 
-def _why_not_built() -> str:
+def _not_built() -> str:
+    is_frozen = getattr(sys, "frozen", False)
     try:
         with open(os.path.join(BUILT, "not_built.txt"), encoding="utf-8") as file:
-            return file.read().strip()
+            reason = file.read().strip()
     except OSError:
-        return f"its libraries are missing from {BUILT}"
+        reason = f"its libraries are missing from {BUILT}"
+        if is_frozen:
+            return (
+                f"this program was frozen without the guard; bundle gpu-share's libgpu_share_*.so in {BUILT}"
+            )
+    return (
+        f"the guard was not built when gpu-share was installed ({reason}); "
+        "install a C compiler, then reinstall gpu-share with pip's --no-cache-dir, or install its manylinux wheel"
+        + (", and freeze this program again" if is_frozen else "")
+    )
