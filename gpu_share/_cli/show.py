@@ -12,14 +12,16 @@ from gpu_share._sizes import mib
 
 
 @click.command("show")
-@click.option("--program", metavar="NAME", default="", help="Apply this program's overrides.")
+@click.option(
+    "--program", metavar="NAME", default="", help="Apply this program's overrides. In a pod, the container."
+)
 @click.option("--env-file", metavar="FILE", help="Read this file instead of .env.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
     "--format",
     "style",
-    type=click.Choice(["env", "docker", "apptainer"]),
-    help="Print the settings for one container: an env file, or arguments.",
+    type=click.Choice(["env", "docker", "apptainer", "systemd", "kubernetes"]),
+    help="Print the settings for one container or service: an env file, arguments, a drop-in or a patch.",
 )
 def command(program: str, env_file: str | None, as_json: bool, style: str | None) -> None:
     """Print the settings in force and where each came from."""
@@ -32,7 +34,9 @@ def command(program: str, env_file: str | None, as_json: bool, style: str | None
 
         if concern := formats.overrides_left_out(settings, program):
             click.echo(f"gpu-share: warning: {concern}", err=True)
-        click.echo(formats.render(settings, style).rstrip("\n"))  # type: ignore[arg-type]
+        text = formats.render(settings, style, program).rstrip("\n")  # type: ignore[arg-type]
+        # systemd and kubectl read UTF-8 whatever the locale.
+        click.echo(text.encode() if style in ("systemd", "kubernetes") else text)
         return
     shown = {
         "settings": _rows(settings),

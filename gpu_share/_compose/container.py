@@ -1,6 +1,8 @@
 """What one container needs in order to run under given settings, whichever tool starts it."""
 
 import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from gpu_share import _devices, _settings
 from gpu_share._compose.project import Service
 from gpu_share._errors import SettingsError
 from gpu_share._settings import Settings
+from gpu_share._settings.layers import unwrap
 from gpu_share._sizes import MIB, spell
 
 # One name for every project and `docker run`, since they all share the machine's cards.
@@ -31,8 +34,34 @@ class Container:
 
 def plan(settings: Settings) -> Container:
     """The container for one program's settings."""
-    variables = _settings.as_variables(settings) | {_settings.variable("state_dir"): LEDGER_TARGET}
-    return Container(variables, _ram(settings), settings.state_dir)
+    inside = variables(settings) | {_settings.variable("state_dir"): LEDGER_TARGET}
+    return Container(inside, _ram(settings), settings.state_dir)
+
+
+def variables(settings: Settings) -> dict[str, str]:
+    """The settings for a process's environment, where quotes and a comment would be taken off a value."""
+    kept = {}
+    for name, value in _settings.as_variables(settings).items():
+        spellings = [text for text in (value, f"'{value}'", f'"{value}"') if unwrap(text) == value]
+        if not spellings:
+            raise SettingsError(
+                f"{name}={value[:80]} cannot be put in a variable; take out its quotes or its #"
+            )
+        kept[name] = spellings[0]
+    return kept
+
+
+def refuse(
+    settings: Settings, signs: str, reader: str, fields: Iterable[str] = Settings.model_fields
+) -> None:
+    """Refuse free text that has one of `signs`, a control character, or bytes that are no UTF-8."""
+    unfit = re.compile(f"[\\x00-\\x1f\\x7f\\ud800-\\udfff\\ufffe\\uffff{re.escape(signs)}]")
+    for field in fields:
+        if field != "env_file" and (found := unfit.search(_settings.spelling(settings, field))):
+            raise SettingsError(
+                f"{_settings.describe(settings, field)} has {found[0]!r} in it, which {reader} cannot carry; "
+                f"choose another {'folder' if field == 'state_dir' else 'value'}"
+            )
 
 
 def in_force(service: Service, settings: Settings) -> Settings:

@@ -1,25 +1,28 @@
-"""Settings for a single container: an env file, or flags for `docker run` or `apptainer exec`."""
+"""Settings for a single container or service: an env file, flags, a unit's drop-in or a workload's patch."""
 
 import difflib
-import re
 import shlex
 from typing import Literal
 
 from gpu_share import _caps, _devices, _settings
-from gpu_share._compose import container
+from gpu_share._compose import container, kubernetes, systemd
 from gpu_share._compose.container import AMD_DEVICES, LEDGER_OPTIONS, LEDGER_TARGET, LEDGER_VOLUME
-from gpu_share._errors import SettingsError
 from gpu_share._log import log
 from gpu_share._process import override_key
 from gpu_share._settings import Settings
 
-Format = Literal["env", "docker", "apptainer"]
+Format = Literal["env", "docker", "apptainer", "systemd", "kubernetes"]
 
 
-def render(settings: Settings, format: Format) -> str:
+def render(settings: Settings, format: Format, program: str = "") -> str:
     """The settings in one of the formats, without a last newline. Flags are quoted for a POSIX shell."""
     if not _caps.limits(settings):
-        log.warning("the container gets no GPU cap; set %s", _settings.variable("memory_limit"))
+        who = "service" if format == "systemd" else "container"
+        log.warning("the %s gets no GPU cap; set %s", who, _settings.variable("memory_limit"))
+    if format == "systemd":
+        return systemd.drop_in(settings)
+    if format == "kubernetes":
+        return kubernetes.patch(settings, program)
     if format == "env":
         return _env_file(settings)
     flags = _docker if format == "docker" else _apptainer
@@ -30,20 +33,20 @@ def overrides_left_out(settings: Settings, program: str) -> str | None:
     """A warning if `program` is missing, or looks like a misspelling of one that has settings of its own."""
     known, key = _settings.overridden_programs(settings), override_key(program)
     if known and not program:
-        return f"settings that end in __{', __'.join(known)} are left out; name the container's program with --program"
+        return f"settings that end in __{', __'.join(known)} are left out; name the program with --program"
     if key not in known and (near := difflib.get_close_matches(key[:255], known, n=1, cutoff=0.85)):
         return f"no setting ends in __{key}, so the common ones hold; did you mean --program {near[0]}?"
     return None
 
 
 def _env_file(settings: Settings) -> str:
-    _refuse_in_state_dir(settings, "'\\$", "an env file")
+    container.refuse(settings, "'\\$", "an env file")
     variables = _settings.as_variables(settings)
     return "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
 
 
 def _docker(settings: Settings, *, amd: bool) -> list[str]:
-    _refuse_in_state_dir(settings, ":", "docker --volume")
+    container.refuse(settings, ":", "docker --volume", ["state_dir"])
     planned = container.plan(settings)
     flags = [f"--device={device}" for device in AMD_DEVICES] if amd else ["--gpus=all"]
     if planned.ram:
@@ -58,8 +61,10 @@ def _docker(settings: Settings, *, amd: bool) -> list[str]:
 
 def _apptainer(settings: Settings, *, amd: bool) -> list[str]:
     """No --memory, which fails where cgroups are not delegated: the variable starts our watcher instead."""
-    _refuse_in_state_dir(settings, ':,\\"', "apptainer --bind")
-    variables = _settings.as_variables(settings)
+    container.refuse(settings, ':,\\"', "apptainer --bind", ["state_dir"])
+    # Apptainer evaluates a variable's value as a shell would.
+    container.refuse(settings, '$`\\"', "apptainer --env", sorted(set(Settings.model_fields) - {"state_dir"}))
+    variables = container.variables(settings)
     flags = ["--rocm" if amd else "--nv"]
     if settings.state_dir:  # otherwise the container sees the host's own ledger, as it sees /tmp
         flags.append(f"--bind={settings.state_dir}:{LEDGER_TARGET}")
@@ -70,12 +75,3 @@ def _apptainer(settings: Settings, *, amd: bool) -> list[str]:
 def _csv_field(pair: str) -> str:
     """Apptainer reads --env as a row of comma-separated pairs."""
     return f'"{pair}"' if "," in pair else pair
-
-
-def _refuse_in_state_dir(settings: Settings, signs: str, reader: str) -> None:
-    """The ledger's folder is the one setting that is free text."""
-    if found := re.search(f"[\\x00-\\x1f{re.escape(signs)}]", str(settings.state_dir or "")):
-        raise SettingsError(
-            f"{_settings.describe(settings, 'state_dir')} has {found[0]!r} in its path, which {reader} "
-            "cannot carry; choose another folder"
-        )

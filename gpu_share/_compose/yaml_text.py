@@ -49,12 +49,17 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    """Compose puts variables in place of `$NAME`, and reads some words as numbers that PyYAML does not."""
-    plain = re.fullmatch(r"[A-Za-z/][\w/=.-]*", text, re.ASCII)
-    return dumper.represent_scalar(_STRING, text.replace("$", "$$"), style=None if plain else '"')
+    """Go's readers take some words for numbers that PyYAML does not, and Kubernetes takes `y` and `n` for booleans."""
+    plain = re.fullmatch(r"(?![yYnN]$)[A-Za-z/][\w/=.-]*", text, re.ASCII)
+    return dumper.represent_scalar(_STRING, text, style=None if plain else '"')
+
+
+class _ComposeDumper(_Dumper):
+    """Compose puts variables in place of `$NAME`."""
 
 
 _Dumper.add_representer(str, _text)
+_ComposeDumper.add_representer(str, lambda dumper, text: _text(dumper, text.replace("$", "$$")))
 
 
 def load(text: str, name: str) -> list[object]:
@@ -71,6 +76,7 @@ def load(text: str, name: str) -> list[object]:
     raise SettingsError(f"{fault}; correct the Compose file (`docker compose config` checks it)")
 
 
-def dump(document: object) -> str:
-    """Text from which Compose reads exactly these values."""
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
+def dump(document: object, *, for_compose: bool = True) -> str:
+    """Text from which Compose, or else Kubernetes, reads exactly these values."""
+    dumper = _ComposeDumper if for_compose else _Dumper
+    return yaml.dump(document, Dumper=dumper, sort_keys=False, allow_unicode=True, width=1 << 20)

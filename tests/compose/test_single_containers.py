@@ -117,3 +117,38 @@ def test_an_override_that_was_probably_meant_is_pointed_out(project, program, ca
     assert result.stdout == f"GPU_SHARE_MEMORY_LIMIT={cap}\n"
     assert warning in result.stderr
     assert bool(result.stderr) == bool(warning)
+
+
+def labelled(text):
+    flags = {"label": _settings.Given(text, "--label")}
+    return _settings.load(flags=flags, environ=GIVEN, env_file="/dev/null")
+
+
+@pytest.mark.parametrize("label", ["night #2", "#1", "'a'", "it's #1"])
+def test_a_value_that_looks_quoted_or_commented_arrives_whole(label):
+    variables = dict(
+        pair.split("=", 1) for pair in values(shlex.split(render(labelled(label), "docker")), "--env")
+    )
+    assert _settings.load(environ=variables, env_file="/dev/null").label == label
+
+
+@pytest.mark.parametrize(
+    ("format", "label"), [("env", "it's"), ("apptainer", "$(id)"), ("systemd", "a' #\" #")]
+)
+def test_a_label_that_the_format_cannot_carry_is_refused(format, label):
+    with pytest.raises(SettingsError, match=r"(?i)label"):
+        render(labelled(label), format)
+
+
+@pytest.mark.parametrize("format", ["systemd", "kubernetes"])
+@pytest.mark.parametrize("folder", ["/a\nExecStart=/bin/sh", "/caf\udce9"])
+def test_a_folder_that_is_no_line_of_text_reaches_no_unit_or_manifest(format, folder):
+    settings = _settings.load(environ={"GPU_SHARE_STATE_DIR": folder}, env_file="/dev/null")
+    with pytest.raises(SettingsError, match="choose another folder"):
+        render(settings, format, "ocr")
+
+
+@pytest.mark.parametrize("program", ["", "My_Server"])
+def test_a_patch_needs_its_containers_name(program):
+    with pytest.raises(SettingsError, match="give --program its name in the pod"):
+        render(labelled("a"), "kubernetes", program)

@@ -1,6 +1,7 @@
-"""The wheels, built once for each state of the source, and environments that have no compiler."""
+"""The wheels, built once for each state of the source, and the outside tools that judge our files."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,3 +25,23 @@ def wheels():
         "wheels", sources, lambda into: subprocess.run([sys.executable, TOOL, into], env=environ, check=True)
     )
     return {path.stem.partition("_2_17_")[2]: path for path in folder.glob("*.whl")}
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """A program from the PATH, or else from its package on conda-forge."""
+
+    def find(name, package):
+        if found := shutil.which(name):
+            return found
+        installer = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+        if not installer:
+            pytest.fail(f"{name} is missing; install it, or micromamba so that the tests can")
+
+        def install(folder):
+            create = [installer, "create", "--quiet", "--yes", "--channel", "conda-forge"]
+            subprocess.run([*create, "--prefix", folder / "prefix", package], check=True)
+
+        return build.cached(package, [], install) / "prefix/bin" / name
+
+    return find

@@ -78,7 +78,7 @@ def test_the_program_is_its_own_supervisor_which_ends_with_it(simulate, app, tmp
         each
         for each in psutil.process_iter(["name", "environ"])
         if each.info["name"] == "gpu-share-job"
-        and each.info["environ"].get("SIMULATED_GPU") == str(gpu.folder)
+        and (each.info["environ"] or {}).get("SIMULATED_GPU") == str(gpu.folder)
     ]
     assert supervisor.exe() == str(app)
     assert "Traceback" not in process.communicate("", 60)[1]
