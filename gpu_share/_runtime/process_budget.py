@@ -210,7 +210,7 @@ class ProcessBudget:
         return any(self._has_moving_shares(gpu) for gpu in self.devices.values() if gpu.cap)
 
     def _has_moving_shares(self, gpu: DeviceBudget) -> bool:
-        if gpu.cap and gpu.cap.measured:
+        if gpu.is_exact:
             return any(each.allocator.resize and not each.hints.retries for each in gpu.allocators)
         return len(gpu.allocators) >= (2 if self.guard.active else 1)
 

@@ -45,7 +45,7 @@ def test_apply_is_quiet_starts_nothing_and_works_twice_from_any_thread(simulate)
         [thread.join() for thread in threads]
         gpu_share.apply()
         assert gpu_share.limit() == 2 << 30 and gpu_share.limit(1) is None
-        assert gpu_share.available() == (2048 - 816) << 20
+        assert gpu_share.available() == (2048 - 432) << 20
         assert {entry.state for entry in gpu_share.report()} == {"waiting"}
         assert not {"torch", "tensorflow", "numpy"} & set(sys.modules)
     """)
@@ -155,7 +155,8 @@ def test_a_percent_of_a_mig_instance_is_of_the_instance(simulate):
     ("variables", "message"),
     [
         ({LIMIT: "9GiB"}, "OversubscriptionError: GPU_SHARE_MEMORY_LIMIT=9GiB"),
-        ({LIMIT: "100MiB"}, "least that works is 848MiB"),
+        ({LIMIT: "100MiB"}, "a context takes about 432 MiB"),
+        ({LIMIT: "800MiB", "GPU_SHARE_GUARD": "off"}, "least that works is 848MiB"),
         ({"GPU_SHARE_REQUIRE_GPU": "1", "CUDA_VISIBLE_DEVICES": ""}, "no GPU is visible"),
         (
             {"GPU_SHARE_JOB_LIMIT": "2g", "GPU_SHARE_GUARD": "off", "GPU_SHARE_STRICT": "1"},

@@ -21,17 +21,32 @@ def test_the_lowest_of_limit_fraction_and_job_limit_holds():
     assert cap(memory_limit="1=2GiB") is None
 
 
-def test_the_estimate_covers_what_an_h100_was_seen_to_need_and_little_more():
-    assert 866 * MIB <= _caps.overhead(Settings(), H100) <= 950 * MIB
+def test_without_the_guard_the_estimate_covers_what_an_h100_was_seen_to_need_and_little_more():
+    assert 866 * MIB <= _caps.overhead(Settings(guard="off"), H100) <= 950 * MIB
 
 
-def test_a_cap_below_the_overhead_names_the_least_that_works():
-    with pytest.raises(SettingsError, match="least that works is 944MiB"):
-        cap(memory_limit="100MiB")
-    with pytest.raises(SettingsError):
-        cap(memory_limit="943MiB")
-    assert cap(memory_limit="944MiB").size == 944 * MIB
+def test_with_the_guard_only_a_context_is_expected_until_it_is_measured():
+    assert 518 * MIB <= cap(memory_limit="2GiB").overhead <= 540 * MIB
+    assert 254 * MIB <= cap(memory_limit="2GiB", lean_context=True).overhead <= 270 * MIB
+    assert cap(memory_limit="2GiB").measured
+
+
+def test_an_overhead_that_is_set_stands_in_for_the_measurement():
+    found = cap(memory_limit="2GiB", overhead="700MiB", lean_context=True)
+    assert (found.overhead, found.measured) == (700 * MIB, False)
     assert cap(memory_limit="100MiB", overhead=0).overhead == 0
+
+
+def test_without_the_guard_a_cap_below_the_overhead_names_the_least_that_works():
+    with pytest.raises(SettingsError, match="least that works is 944MiB"):
+        cap(memory_limit="943MiB", guard="off")
+    assert cap(memory_limit="944MiB", guard="off").size == 944 * MIB
+
+
+def test_with_the_guard_only_a_cap_that_no_context_can_fit_is_refused_beforehand():
+    with pytest.raises(SettingsError, match="a context takes about 528 MiB"):
+        cap(memory_limit="264MiB")
+    assert cap(memory_limit="520MiB").size == 520 * MIB
 
 
 def test_a_size_above_the_card_needs_unified_memory():

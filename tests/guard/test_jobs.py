@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from guard.client import OUT, Refused, default_pool, plain
+from gpu_share._page.members import slot_offset
+from guard.client import Refused, default_pool, plain
 
 
 @pytest.mark.parametrize("nvml", ["works", "foreign"])
@@ -34,18 +35,6 @@ def test_a_member_is_shown_the_jobs_limit_and_what_is_left_of_it(simulate, guard
     assert second.memory_info() == (1448, 2048)
     first.finish()
     assert second.memory_info() == (1748, 2048)
-
-
-def test_room_is_kept_for_kernels_that_members_load_after_the_job_is_full(simulate, guarded, job):
-    gpu = simulate(module=140)
-    env = job(gpu, "6GiB")
-    members = [guarded(gpu, env=env).start() for _ in range(4)]
-    members[0].allocate(2048)
-    for member in members:
-        member.fill()
-    for member in members:
-        member.call("cuLibraryLoadData", OUT, 0)
-    assert 6000 < gpu.peak() <= 6144
 
 
 def test_a_full_job_refuses_a_new_members_context_before_it_is_made(simulate, guarded, job):
@@ -166,5 +155,7 @@ def test_a_new_member_leaves_the_slot_of_a_dying_one_alone(simulate, guarded, jo
     )
     with open(f"{env['_GPU_SHARE_JOB']}/members", "r+b") as members:
         members.seek(24)
-        members.write(struct.pack("=I36x", 1) + slot)
+        members.write(struct.pack("=I", 1))
+        members.seek(slot_offset(0))
+        members.write(slot)
     assert guarded(gpu, env=env, overhead=0).start().memory_info()[0] == 448

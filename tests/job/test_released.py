@@ -3,7 +3,6 @@
 import fcntl
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import venv
 import zipfile
@@ -33,7 +32,9 @@ def released():
             venv.create(folder, symlinks=True, clear=True)
             [packages], [wheel] = folder.glob("lib/*/site-packages"), Path(source, "dist").iterdir()
             zipfile.ZipFile(wheel).extractall(packages)
-            (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+            (packages / "dependencies.pth").write_text(
+                "\n".join(p for p in sys.path if p.endswith("-packages"))
+            )
             (folder / "built").touch()
     return str(folder / "bin" / "python")
 

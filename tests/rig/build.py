@@ -46,6 +46,7 @@ PROGRAMS = {
     "fill-by-rpath": ("fill.c", "linked"),
     "fill-by-rpath.so": ("fill.c", "-shared", "-fPIC", "linked"),
     "worker": ("worker.c", "-ldl"),
+    "smi": ("smi.c", "-ldl"),
     "launch": ("launch.c",),
     "static-launch": ("launch.c", "-static"),
 }

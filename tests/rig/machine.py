@@ -78,6 +78,7 @@ class Machine:
         if framework not in (None, *FRAMEWORKS):
             raise ValueError(f"framework is {framework!r}; use None or one of {FRAMEWORKS}")
         environ = {name: text for name, text in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every child compiles the package again
         environ["SIMULATED_GPU"] = str(self.folder)
         _prepend(environ, "PYTHONPATH", build.HERE.parent)
         if framework in ("tensorflow", "both"):

@@ -13,6 +13,7 @@ _INTRODUCED = {
     " cuTensorMapEncodeTiled",
     12010: "cuMulticast*",
     12030: "cuStreamBeginCaptureToGraph*",
+    12040: "cuFuncIsLoaded cuModuleEnumerateFunctions",
     12050: "cuCtxCreate_v4",
     12080: "cuCheckpointProcess* cuStreamGetDevice*",
     13000: "cuCtxGetDevice_v2 cuCtxSynchronize_v2 cuMemSetMemPool",

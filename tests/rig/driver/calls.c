@@ -47,4 +47,7 @@ UNCOUNTED int sim_close_door(unsigned milliseconds) {
   return 1;
 }
 
-UNCOUNTED void sim_forget_calls(void) { closed = 0, in_flight = depth > 0; }
+UNCOUNTED void sim_forget_calls(void) {
+  closed = 0;
+  in_flight = depth > 0;
+}

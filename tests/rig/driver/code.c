@@ -1,7 +1,7 @@
 /* Modules, libraries and launches. Their memory passes through no allocation call.
  *
  * An image may describe its one kernel, as "code=40 stack=8192 ms=5": MiB on the card, bytes for each thread, and how
- * long it runs. In a library that kernel is loaded at its first use.
+ * long it runs. In a library that kernel is loaded at its first use, and so it is in a module that also says "lazy".
  * Any other image costs the machine's `module` at once.
  */
 #include <stdio.h>
@@ -14,7 +14,7 @@ typedef struct { size_t cost, stack, milliseconds; Context *loaded_in[MAX_CARDS]
 static int load(const char *call, Code *code) {
   LOCKED;
   Context *context = sim_context();
-  if (!context || !code || code->loaded_in[context->device]) return sim_check_context();
+  if (!context || !code || code->loaded_in[context->device] == context) return sim_check_context();
   if (!sim_book(context->device, code->cost)) return sim_log(call, context->device, code->cost, OUT_OF_MEMORY);
   context->overhead += code->cost;
   code->loaded_in[context->device] = context;
@@ -29,8 +29,7 @@ static int describe(Code **out, const char *image) {
 }
 
 int cuModuleLoadData(Code **module, const void *image) {
-  describe(module, image);
-  return load(__func__, *module);
+  return describe(module, image) && strstr(image, "lazy") ? sim_check_context() : load(__func__, *module);
 }
 ALIAS(cuModuleLoad, cuModuleLoadData)
 ALIAS(cuModuleLoadDataEx, cuModuleLoadData)
@@ -58,16 +57,24 @@ int cuLibraryGetKernel(Code **kernel, Code *library) {
   *kernel = library;
   return OK;
 }
-ALIAS(cuModuleGetFunction, cuLibraryGetKernel)
+
+int cuModuleEnumerateFunctions(Code **functions, unsigned room, Code *module) { return cuLibraryGetKernel(functions, module); }
+
+int cuFuncIsLoaded(int *state, Code *function) {
+  LOCKED;
+  if (sim_context()) *state = function->loaded_in[sim_device()] == sim_context();
+  return sim_check_context();
+}
 
 int cuKernelGetFunction(Code **function, Code *kernel) { return load(__func__, *function = kernel); }
 ALIAS(cuLibraryGetModule, cuKernelGetFunction)
+ALIAS(cuModuleGetFunction, cuKernelGetFunction)
 
 int cuLibraryGetGlobal(uint64_t *address, size_t *size, Code *library) { return load(__func__, library); }
 
 int cuFuncGetAttribute(int *value, int attribute, Code *function) {
   *value = attribute == 3 && function ? function->stack : 0;
-  return OK;
+  return load(__func__, function);
 }
 
 int cuLaunchKernel(Code *kernel) {
