@@ -1,15 +1,13 @@
-"""What a cap gives and what it costs, on the first GPU. Needs PyTorch and torchvision; `ocr` needs kraken.
+"""What a cap gives and what it costs, on the first GPU. Needs PyTorch and torchvision.
 
-python benchmarks/caps.py [peaks] [tenants] [throughput] [start] [ocr]
+python benchmarks/caps.py [peaks] [tenants] [throughput] [start]
 """
 
 import contextlib
-import json
 import random
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -100,36 +98,6 @@ def start() -> None:
     print(f"import and first tensor: {plain:.2f} s without, {capped:.2f} s with: {capped / plain:.3f}x")
 
 
-def ocr() -> None:
-    """kraken's page segmenter, unmodified, capped by the variable alone."""
-    import pages
-
-    def segment(folder: str, name: str, variables: dict[str, str]) -> tuple[int, list[object]]:
-        kraken, result = Path(sys.executable).with_name("kraken"), Path(folder, f"{name}.json")
-        command = [str(kraken), "-d", "cuda:0", "-i", f"{folder}/page.png", str(result), "segment", "-bl"]
-        run = watch(command, variables)
-        peak = run.peak
-        if not result.exists():  # kraken logs a failed page, and exits with 0
-            print(f"kraken, {name}, failed: ...{' '.join((run.output + run.errors).split())[-400:]}")
-            return peak, []
-        # Each run names its lines with fresh UUIDs, so the geometry is what can be compared.
-        return peak, [
-            (line["baseline"], line["boundary"]) for line in json.loads(result.read_text())["lines"]
-        ]
-
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        pages.page().save(f"{folder}/page.png")
-        cases = {
-            "uncapped": {},
-            **{cap: {"GPU_SHARE_MEMORY_LIMIT": cap} for cap in ("2GiB", "2304MiB", "2432MiB", "3GiB")},
-        }
-        runs = {name: pool.submit(segment, folder, name, variables) for name, variables in cases.items()}
-        for name, run in runs.items():
-            peak, lines = run.result()
-            same = lines == runs["uncapped"].result()[1]
-            print(f"kraken, {name}: peak {peak} MiB, {len(lines)} lines, the same as uncapped: {same}")
-
-
 def _start(workload: str, variables: dict[str, str]) -> Any:
     quiet = environment({**variables, **({"GPU_SHARE_LOG_LEVEL": "warning"} if _is_ours(variables) else {})})
     return subprocess.Popen(
@@ -159,7 +127,7 @@ def _alternate(code: str, variables: dict[str, str], times: int) -> tuple[float,
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peaks, tenants, throughput, start, ocr)}
+    parts = {part.__name__: part for part in (peaks, tenants, throughput, start)}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"no such part: {', '.join(unknown)}; choose from {', '.join(parts)}")
     for chosen in sys.argv[1:] or parts:

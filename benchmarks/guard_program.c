@@ -1,6 +1,6 @@
 /* The CUDA program that guard.py measures. It uses the runtime, as most programs do, and prints JSON.
  *
- *     guard_program start | latency LIVE | ROUTE
+ *     guard_program latency LIVE | ROUTE
  *
  * Build it with: nvcc -x cu -O2 guard_program.c -ldl
  */
@@ -82,7 +82,7 @@ static int ascending(const void *a, const void *b) { return (*(double *)a > *(do
 
 /* The median over batches of one step's mean time, so that work done once in many calls is included. */
 static double timed(void (*step)(void), int steps) {
-  enum { BATCHES = 15 };
+  enum { BATCHES = 31 };
   double times[BATCHES];
   for (int batch = 0; batch < BATCHES; batch++) {
     double start = microseconds();
@@ -94,13 +94,16 @@ static double timed(void (*step)(void), int steps) {
   return times[BATCHES / 2];
 }
 
-static void latency(int live) {
+static void latency(double start, int live) {
+  size_t available, total;
   cudaMemPool_t warm;
   uint64_t everything = UINT64_MAX;
   CHECK(cudaDeviceGetDefaultMemPool(&warm, 0) || cudaMemPoolSetAttribute(warm, cudaMemPoolAttrReleaseThreshold, &everything));
   for (int i = 0; i < live; i++) CHECK(cudaMalloc(&pointer, 512));
-  double plain = timed(plain_pair, 100), async = timed(async_pair, 2000), launches = timed(launch, 500);
-  printf("{\"cudaMalloc\": %f, \"cudaMallocAsync\": %f, \"launch\": %f}\n", plain, async, launches);
+  double plain = timed(plain_pair, 20), async = timed(async_pair, 1000), launches = timed(launch, 500);
+  CHECK(cudaMemGetInfo(&available, &total));
+  printf("{\"start\": %f, \"cudaMalloc\": %f, \"cudaMallocAsync\": %f, \"launch\": %f, \"card\": %zu}\n", start, plain, async,
+         launches, total / MIB);
 }
 
 static int fill(const char *name) {
@@ -123,8 +126,8 @@ int main(int count, char **arguments) {
   if (count < 2) return 2;
   double start = microseconds();
   CHECK(cudaFree(0) || cudaMalloc(&pointer, 512));
-  if (!strcmp(arguments[1], "start")) return printf("{\"start\": %f}\n", microseconds() - start) < 0;
+  start = microseconds() - start;
   CHECK(cudaStreamCreate(&stream));
   if (count < 3) return fill(arguments[1]);
-  latency(atoi(arguments[2]));
+  latency(start, atoi(arguments[2]));
 }

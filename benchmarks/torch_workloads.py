@@ -71,13 +71,13 @@ def tenant() -> Any:
 
 
 def throughput() -> Any:
-    """Times ten training steps at each line on stdin, so that two processes can take turns."""
+    """Says the card's size, then times five training steps at each line on stdin, so that processes take turns."""
     step = _training_step(32)
     step()
-    print("ready", flush=True)
+    print(torch.cuda.mem_get_info()[1] // MIB, flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()
-        for _ in range(10):
+        for _ in range(5):
             step()
         torch.cuda.synchronize()
         print(time.perf_counter() - start, flush=True)

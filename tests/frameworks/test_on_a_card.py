@@ -1,5 +1,6 @@
-"""JAX and CuPy on a real card: the benchmark's cases, held to the promise."""
+"""The frameworks on a real card: the benchmarks' programs, held to the promise."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -8,32 +9,81 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.gpu
-BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "frameworks.py"
-USUAL_ERRORS = {"jax": "RESOURCE_EXHAUSTED", "cupy": "OutOfMemoryError"}
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+USUAL_ERRORS = {
+    "torch": "OutOfMemoryError",
+    "tensorflow": "ResourceExhaustedError",
+    "jax": "RESOURCE_EXHAUSTED",
+    "cupy": "OutOfMemoryError",
+    "onnx": "allocat",
+}
 
 
-@pytest.fixture(scope="module")
-def results():
+@pytest.fixture
+def smallest_caps(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    return importlib.import_module("smallest_caps")
+
+
+@pytest.fixture
+def run(smallest_caps, tmp_path):
+    """Runs steps of smallest_programs.py under `gpu-share run`. They must succeed, and stay within the cap."""
+
+    def run(steps, mode="gpu-share", cap=2048, **variables):
+        case = smallest_caps.case(steps, mode, cap, **variables)
+        [result] = smallest_caps.run_all(smallest_caps.Bench(tmp_path), [case])
+        print(f"{steps}, {mode}: {result.peak} of {cap} MiB, {result.answer}")
+        assert result.status == 0, result.errors
+        assert 0 < result.peak <= cap
+        return result.answer
+
+    return run
+
+
+@pytest.mark.parametrize("framework", USUAL_ERRORS)
+def test_most_of_the_cap_is_left_for_data_and_then_comes_the_usual_error(run, framework):
+    answer = run(
+        "onnx_libraries onnx_fill" if framework == "onnx" else f"{framework}_basics {framework}_fill"
+    )
+    assert answer["data"] >= 1280
+    assert USUAL_ERRORS[framework] in answer["error"]
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "onnx"])
+def test_the_adapter_alone_holds_the_cap(run, framework):
+    steps = f"{framework}_libraries {framework}_fill"
+    assert run(steps, GPU_SHARE_GUARD="off")["data"] >= 512
+
+
+@pytest.mark.parametrize("framework", USUAL_ERRORS)
+def test_libraries_start_after_the_cap_was_filled(run, framework):
+    assert run(f"{framework}_fill free_a_little {framework}_libraries")["data"] >= 1024
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_a_fraction_is_of_the_real_card(run, framework):
+    assert run(f"{framework}_fraction {framework}_fill")["data"] >= 1280
+
+
+@pytest.mark.parametrize("program", ["sized_from_free", "sized_from_nvidia_smi"])
+def test_what_is_called_free_can_be_allocated(run, program):
+    assert run(program)["data"] > 1024
+
+
+@pytest.mark.parametrize("mode", ["gpu-share", "lean"])
+def test_a_stack_that_would_pass_the_cap_is_refused_and_the_process_goes_on(run, mode):
+    answer = run("big_stack", mode)
+    assert ("OUT_OF_MEMORY" in answer["error"], answer["afterwards"]) == (True, 1)
+    assert run("big_stack", mode, 3072) == {"result": 25}
+
+
+def test_jax_and_cupy_stay_under_a_cap_that_their_own_limits_pass():
     """The benchmark fails unless every process exits cleanly."""
-    output = subprocess.run([sys.executable, BENCHMARK, "--json"], stdout=subprocess.PIPE, check=True).stdout
-    return {(row["framework"], row["mode"]): row for row in json.loads(output)}
-
-
-@pytest.mark.parametrize("mode", ["adapter alone", "adapter and guard"])
-@pytest.mark.parametrize("framework", ["jax", "cupy"])
-def test_the_process_stays_under_a_cap_that_the_frameworks_own_limit_passes(results, framework, mode):
-    row = results[framework, mode]
-    assert row["peak"] <= 2048 < results[framework, "its own cap"]["peak"]
-    assert row["arrays"] >= 512
-    assert USUAL_ERRORS[framework] in row["error"]
-
-
-@pytest.mark.parametrize("mode", ["the same, no growth", "the same, cuda_async"])
-def test_jax_ends_in_its_usual_error_under_the_guard_however_it_allocates(results, mode):
-    assert results["jax", mode]["peak"] <= 2048
-    assert USUAL_ERRORS["jax"] in results["jax", mode]["error"]
-
-
-def test_trim_gives_cupys_cache_back_to_the_card(results):
-    row = results["cupy", "adapter and guard"]
-    assert row["trimmed"] <= row["full"] - row["arrays"] + 32
+    command = [sys.executable, BENCHMARKS / "frameworks.py", "--json"]
+    rows = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    for row in rows:
+        assert (row["peak"] > 2048) == (row["mode"] == "its own cap"), row
+        assert row["arrays"] >= 512, row
+        assert USUAL_ERRORS[row["framework"]] in row["error"], row
+    [trimmed] = [row for row in rows if (row["framework"], row["mode"]) == ("cupy", "adapter and guard")]
+    assert trimmed["trimmed"] <= trimmed["full"] - trimmed["arrays"] + 32
