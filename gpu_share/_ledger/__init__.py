@@ -14,11 +14,12 @@ A `Lease` shrinks a held record while its job rests or is parked, and queues to 
 
 from gpu_share._ledger.lease import Growth, Lease
 from gpu_share._ledger.queue import Ledger, Request, Ticket
-from gpu_share._ledger.record import POLICIES, LedgerError, NoRoomError
+from gpu_share._ledger.record import POLICIES, CancelledError, LedgerError, NoRoomError
 from gpu_share._ledger.reservation import Reservation, rejoin
 
 __all__ = [
     "POLICIES",
+    "CancelledError",
     "Growth",
     "Lease",
     "Ledger",

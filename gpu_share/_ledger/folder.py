@@ -22,6 +22,7 @@ from typing import Any
 from gpu_share._ledger import bell, members, record
 from gpu_share._ledger.record import RESTING, LedgerError, NewerFormatError, Record
 from gpu_share._log import log
+from gpu_share._os import proc
 from gpu_share._os.descriptors import out_of_the_way, share_lock, try_lock, unlock_and_close, write
 from gpu_share._os.files import make_folders
 
@@ -58,14 +59,22 @@ class Entry:
     name: str
     record: Record
     touched_ns: int
-    #: A waiter that has stopped asking, as after Ctrl-Z.
+    #: As after Ctrl-Z: a waiter that no longer asks, or a job that has ended unnoticed and counts for nothing.
     stopped: bool = False
     #: A resting job that would be parked if it were asked.
     listens: bool = False
 
 
-def _is_silent(job: Record, status: os.stat_result) -> bool:
-    return job.beats and not job.held and time.time() - status.st_mtime > SILENT_SECONDS
+def _is_silent(status: os.stat_result) -> bool:
+    return time.time() - status.st_mtime > SILENT_SECONDS
+
+
+def _is_stopped(waiter: Record, status: os.stat_result) -> bool:
+    """Silence shows across users and containers. A waiter of a version that is always silent must be looked at."""
+    if waiter.beats:
+        return _is_silent(status)
+    process = proc.process(waiter.pid) if waiter.pid and waiter.namespace == proc.namespace() else None
+    return bool(process and process.is_stopped)
 
 
 class Folder:
@@ -148,26 +157,51 @@ class Folder:
             more = f" and {len(foreign) - 1:,} more" if foreign[1:] else ""
             self._say(f"ignoring {min(foreign)!r}{more} in the ledger {self.path}: not written by gpu-share")
         bell.remove_orphans(directory, names)
-        found = (self._entry(directory, name) for name in names if NAME.fullmatch(name))
+        census = members.Census()
+        unheld: list[str] = []
+        found = [self._entry(directory, name, census, unheld) for name in names if NAME.fullmatch(name)]
+        # One walk through /proc serves them all. It comes after each was seen to have no holder.
+        carriers = members.carriers() if unheld else {}
+        self._survivors |= {name: carriers[name][0] for name in unheld if name in carriers}
+        found += [self._entry(directory, name, census, None) for name in unheld]
         return sorted(filter(None, found), key=lambda entry: entry.record.ticket)
 
-    def _entry(self, directory: int, name: str) -> Entry | None:
+    def _entry(
+        self, directory: int, name: str, census: members.Census, unheld: list[str] | None
+    ) -> Entry | None:
+        """A live record. One that may have survivors goes into `unheld`, if that is given, and else is swept."""
         descriptor = self._open_file(directory, name, os.O_RDONLY)
         if descriptor is None:
             return None
         try:
             status = os.fstat(descriptor)
             data = os.read(descriptor, min(status.st_size, record.LARGEST + 1))
-            if self._lives(descriptor, name, data):
-                job = self._decode(name, data)
-                listens = (
-                    job.parkable and job.state == RESTING and bell.is_heard(self.path, name, job.leaving)
-                )
-                return Entry(name, job, status.st_mtime_ns, _is_silent(job, status), listens)
-            self._sweep(directory, name, data)
+            # Whoever the walk has just found is believed, as it may have forked and gone since.
+            if (unheld is None and name in self._survivors) or self._lives(descriptor, name):
+                return self._judged(name, self._decode(name, data), status, census)
+            # Nothing was ever started inside a waiter.
+            if unheld is not None and b'"held": false' not in data and os.geteuid() in (0, status.st_uid):
+                unheld.append(name)
+            else:
+                self._sweep(directory, name, data)
             return None
         finally:
             unlock_and_close(descriptor)
+
+    def _judged(self, name: str, job: Record, status: os.stat_result, census: members.Census) -> Entry:
+        if not job.held:
+            return Entry(name, job, status.st_mtime_ns, stopped=_is_stopped(job, status))
+        if (
+            _is_silent(status)
+            and job.pid
+            and job.namespace == proc.namespace()
+            and census.is_over(name, job.pid)
+        ):
+            return Entry(
+                name, replace(job, sizes=dict.fromkeys(job.sizes, 0)), status.st_mtime_ns, stopped=True
+            )
+        listens = job.parkable and job.state == RESTING and bell.is_heard(self.path, name, job.leaving)
+        return Entry(name, job, status.st_mtime_ns, listens=listens)
 
     def _open_file(self, directory: int, name: str, flags: int) -> int | None:
         """Open a plain file; None if it has gone or is anything else."""
@@ -184,18 +218,14 @@ class Folder:
         self._say(f"ignoring {self.path}/{name}, which {problem}; remove it")
         return None
 
-    def _lives(self, descriptor: int, name: str, data: bytes) -> bool:
-        """Whether a process holds the file, or else was started inside the reservation and closed it."""
+    def _lives(self, descriptor: int, name: str) -> bool:
+        """Whether a process holds the file, or one that we know was started inside the reservation and closed it."""
         if not try_lock(descriptor):
             return True
-        # Nothing was ever started inside a waiter.
-        if b'"held": false' in data or os.geteuid() not in (0, os.fstat(descriptor).st_uid):
-            return False
         known = self._survivors.pop(name, 0)
-        survivor = known if known and name in members.carried(known) else next(members.carriers(name), 0)
-        if survivor:
-            self._survivors[name] = survivor
-        return bool(survivor)
+        if survives := bool(known) and name in members.carried(known):
+            self._survivors[name] = known
+        return survives
 
     def _decode(self, name: str, data: bytes) -> Record:
         """What a live job holds must be known: to pass over it would overbook its card."""
@@ -233,11 +263,13 @@ class Folder:
         try:
             status = os.fstat(descriptor)
             data = os.read(descriptor, min(status.st_size, record.LARGEST))
-            if not self._lives(descriptor, entry.name, data):
+            if not self._lives(descriptor, entry.name):
                 return False
+            if entry.stopped and entry.record.held:
+                return True
             job = self._decode(entry.name, data)
             same = job is entry.record or replace(job, used=entry.record.used) == entry.record
-            return same and (job.held or _is_silent(job, status) == entry.stopped)
+            return same and (job.held or _is_stopped(job, status) == entry.stopped)
         except LedgerError:  # caught in the middle of a write
             return False
         finally:

@@ -96,6 +96,13 @@ class Lease:
                 job = replace(job, sizes=less, state=state, idle_since=idle_since, parkable=parkable, used={})
             write(self._descriptor, record.encode(job))
 
+    def cut(self, sizes: Mapping[str, int]) -> None:
+        """Hold less because the cap is lower. What the job uses beyond that is counted until it is freed."""
+        with self._folder.locked(STUCK_SECONDS):
+            job = self._read()
+            less = {uuid: min(size, sizes.get(uuid, size)) for uuid, size in job.sizes.items()}
+            write(self._descriptor, record.encode(replace(job, sizes=less, cut=True)))
+
     def grow(
         self,
         sizes: Mapping[str, int],

@@ -11,7 +11,7 @@ from gpu_share._errors import SettingsError
 from gpu_share._ledger import scope
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
-from gpu_share._ledger.record import WORKING, Record
+from gpu_share._ledger.record import WORKING, Record, page_mark
 from gpu_share._ledger.reservation import Reservation, lineage
 from gpu_share._ledger.waiter import Waiter, amount
 from gpu_share._os import proc
@@ -33,6 +33,8 @@ class Request:
     #: Higher is served first.
     priority: int = 0
     label: str = ""
+    #: The folder of the job's control page, if it has one before it has room.
+    page: str = ""
 
     def __str__(self) -> str:
         return amount(self.sizes.values(), self.gpus)
@@ -112,6 +114,7 @@ class Ticket(Waiter[Reservation]):
 
 def _first_record(request: Request, pid: int | None) -> Record:
     uid, user = _account()
+    root = proc.process(pid) if pid else None
     return Record(
         ticket=0,
         sizes={card.uuid: size for card, size in request.sizes.items()},
@@ -125,6 +128,8 @@ def _first_record(request: Request, pid: int | None) -> Record:
         namespace=proc.namespace(),
         priority=request.priority,
         label=request.label[:_LONGEST_COMMAND],
+        page=request.page and page_mark(request.page),
+        born=root.started if root else 0,
         beats=True,
     )
 

@@ -1,6 +1,7 @@
 """The ledger's stored format: one JSON object for each job that holds memory or waits for it."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,10 @@ class LedgerError(GpuShareError):
 
 class NoRoomError(GpuShareError):
     """The time to wait for room ran out, or the wait could never end."""
+
+
+class CancelledError(NoRoomError):
+    """The job's owner has ended its wait."""
 
 
 class NewerFormatError(ValueError):
@@ -60,8 +65,12 @@ class Record:
     #: Higher is served first.
     priority: int = 0
     label: str = ""
-    #: The folder of its control page.
+    #: The `page_mark` of its control page.
     page: str = ""
+    #: When the process `pid` started, in the kernel's ticks, which tells it from a later one of that number.
+    born: int = 0
+    #: Its owner has lowered its cap, so it may use more than it holds until it frees that.
+    cut: bool = False
     #: Of a holder.
     state: str = WORKING
     idle_since: float = 0
@@ -132,6 +141,8 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "priority": lambda value: type(value) is int,
     "label": _is_text,
     "page": _is_text,
+    "born": _is_count,
+    "cut": _is_flag,
     "state": _is_text,
     "idle_since": _is_time,
     "parkable": _is_flag,
@@ -144,6 +155,13 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "cancelled": _is_flag,
 }
 _DEFAULTS = {key: getattr(Record(0, {}), key) for key in _OPTIONAL}
+
+
+def page_mark(folder: str) -> str:
+    """A page's public name. Whoever knows its folder can write to it, and every user reads the records."""
+    import hashlib  # slow to load, and few need it
+
+    return hashlib.sha256(os.fsencode(os.path.basename(folder))).hexdigest()[:16]
 
 
 def encode(record: Record) -> bytes:

@@ -10,8 +10,9 @@ from gpu_share._devices import Card
 from gpu_share._devices.sampling import Sample
 from gpu_share._ledger import members, record, usage
 from gpu_share._ledger.folder import NAME, BusyError, Entry, Folder
-from gpu_share._ledger.record import WORKING, LedgerError, Record
+from gpu_share._ledger.record import LedgerError, Record
 from gpu_share._log import log
+from gpu_share._os import proc
 from gpu_share._sizes import mib
 
 # Kernels that load late may take a capped job a little past its cap.
@@ -84,11 +85,12 @@ class Reservation:
 
     def started(self, pid: int) -> None:
         """Name the job's first process, so that `status` shows it and other users can tell its memory."""
-        self._update(patience=0.1, pid=pid)
+        first = proc.process(pid, ended=True)
+        self._update(patience=0.1, pid=pid, born=first.started if first else 0)
 
     def name_page(self, folder: "str | os.PathLike[str]") -> None:
-        """Say where the job's control page is."""
-        self._update(patience=1.0, page=os.fspath(folder))
+        """Say which control page is the job's."""
+        self._update(patience=1.0, page=record.page_mark(os.fspath(folder)))
 
     def publish(self, sample: Sample) -> None:
         """Record the job's use for readers in other containers. Call it each second, or not at all."""
@@ -98,12 +100,13 @@ class Reservation:
             return
         self._refresh()
         entry, used = Entry(self.name, self._record, 0), {}
-        for card in (card for card in _devices.everything() if card.uuid in self._record.sizes):
+        census = members.census_of(int(sample.time))
+        for card in self.cards:
             processes, memory = sample.processes.get(card), sample.memory(card)
-            found = usage.measure([entry], processes, memory.used if memory else 1)
+            found = usage.measure([entry], processes, memory.used if memory else 1, census)
             if found:
                 used[card.uuid] = found[self.name]
-            elif self._is_idle():
+            elif self._is_idle(census):
                 used[card.uuid] = 0
         self._say_if_outgrown(used)
         if used != self._record.used:
@@ -155,9 +158,9 @@ class Reservation:
                 self._record = self._folder.read(self.name, descriptor)
 
     def _say_if_outgrown(self, used: Mapping[str, int]) -> None:
-        """MEMORY_LIMIT is reserved once but holds for each process, and an override may be higher."""
+        """MEMORY_LIMIT is reserved once but holds for each process, and without the guard nothing grows it."""
         for uuid, use in used.items():
-            size = self._record.sizes[uuid] if self._record.state == WORKING else 0
+            size = self._record.sizes[uuid] if not (self._record.cap or self._record.cut) else 0
             if not self._outgrown and 0 < size * _OUTGROWN < use:
                 self._outgrown = True
                 log.warning(
@@ -167,8 +170,8 @@ class Reservation:
                     mib(size),
                 )
 
-    def _is_idle(self) -> bool:
-        pids = list(members.carriers(self.name))
+    def _is_idle(self, census: members.Census) -> bool:
+        pids = census.carriers.get(self.name, [])
         return bool(pids) and not any(map(members.has_gpu_driver, pids))
 
     def _update(self, patience: float, **changes: Any) -> bool:

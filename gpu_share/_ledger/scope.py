@@ -40,6 +40,9 @@ def spaces(cards: Iterable[Card], entries: Sequence[Entry], parent: str | None) 
             sizes = {name: size and max(size, survey.used[name] or 0) for name, size in sizes.items()}
             space = survey.space
         elif card.uuid in around:
+            if cut := [entry.name for entry in held if entry.record.cut]:
+                used = usage.survey(card, entries).used
+                sizes |= {name: max(sizes[name], used[name] or 0) for name in cut}
             space = Space(around[card.uuid], sum(sizes.values()), jobs=len(held))
         else:
             continue

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from gpu_share import _devices
 from gpu_share._devices import Card
-from gpu_share._ledger import members
 from gpu_share._ledger.folder import Entry
+from gpu_share._ledger.members import Census
 from gpu_share._ledger.placement import Holding, Space, account
 from gpu_share._os import proc
 from gpu_share._sizes import MIB
@@ -32,7 +32,7 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     holders = [entry for entry in entries if entry.record.held and card.uuid in entry.record.sizes]
     processes, memory = _devices.process_memory(card), _devices.memory(card)
     in_use = _less_bookkeeping(memory.used, processes or {}) if memory else 0
-    seen = measure(holders, processes, in_use)
+    seen = measure(holders, processes, in_use, Census())
     used = {entry.name: seen.get(entry.name, _reported(entry, card)) for entry in holders}
     # A nested job is part of its parent's reservation.
     outermost = [entry for entry in holders if entry.record.parent not in used]
@@ -43,20 +43,22 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     return Survey(replace(space, jobs=len(outermost), group=card.vendor), used)
 
 
-def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int) -> dict[str, int]:
+def measure(
+    holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int, census: Census
+) -> dict[str, int]:
     """The use of those jobs whose processes we can tell from here."""
     if processes is None or not holders:
         return {}
     here = proc.namespace()
     local = [entry for entry in holders if here and entry.record.namespace == here]
-    lines = {pid: [each.pid for each in proc.ancestry(pid)] for pid in processes}
+    lines = {pid: census.line(pid) for pid in processes}
     by_name = {entry.name: entry for entry in holders}
     by_pid: defaultdict[int | None, list[str]] = defaultdict(list)
     for entry in local:
         by_pid[entry.record.pid].append(entry.name)
     used: Counter[str] = Counter()
     for pid, line in lines.items():
-        owners = _owners(line, by_name, by_pid)
+        owners = _owners(line, by_name, by_pid, census)
         owners -= {outer for name in owners for outer in by_name[name].record.beside}
         used.update(dict.fromkeys(owners, processes[pid]))
     if not in_use or _lists_our_processes([bool(line) for line in lines.values()], here):
@@ -73,15 +75,17 @@ def _lists_our_processes(exist: Sequence[bool], namespace: int) -> bool:
     return bool(exist) and all(exist)
 
 
-def _owners(line: Sequence[int], names: Container[str], by_pid: Mapping[int | None, list[str]]) -> set[str]:
+def _owners(
+    line: Sequence[int], names: Container[str], by_pid: Mapping[int | None, list[str]], census: Census
+) -> set[str]:
     """The jobs that a process is inside, given it and its ancestors. Ancestry also shows for other users."""
     if not line:
         return set()
     owners = {name for pid in line for name in by_pid.get(pid, ())}
-    owners.update(name for name in members.carried(line[0]) if name in names)
+    owners.update(name for name in census.carried(line[0]) if name in names)
     if not owners:
-        owners = {name for pid in line[1:] for name in members.carried(pid) if name in names}
-    return owners or {name for name in map(os.path.basename, proc.open_files(line[0])) if name in names}
+        owners = {name for pid in line[1:] for name in census.carried(pid) if name in names}
+    return owners or {name for name in census.files(line[0]) if name in names}
 
 
 def _reported(entry: Entry, card: Card) -> int | None:

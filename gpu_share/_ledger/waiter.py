@@ -12,7 +12,7 @@ from gpu_share._devices import Card
 from gpu_share._ledger import bell, placement, record, scope, turns
 from gpu_share._ledger.folder import BEAT_SECONDS, STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
-from gpu_share._ledger.record import LedgerError, NoRoomError, Record
+from gpu_share._ledger.record import CancelledError, LedgerError, NoRoomError, Record
 from gpu_share._log import log
 from gpu_share._os.descriptors import write
 from gpu_share._sizes import mib
@@ -21,6 +21,8 @@ from gpu_share._sizes import mib
 _STALL_SECONDS = 1.0
 # Even a job that will not wait for room waits this long for the lock.
 _LEAST_PATIENCE = 1.0
+# With fewer than this ahead of it, a waiter watches them all.
+_NEAR = 4
 
 _Granted = TypeVar("_Granted")
 _Self = TypeVar("_Self")
@@ -40,7 +42,8 @@ class Waiter(abc.ABC, Generic[_Granted]):
         # What would have to change for a new look at the whole ledger to be worth its cost.
         self._watched: list[Entry] = []
         self._used: dict[Card, int] = {}
-        self._next_look = self._next_beat = 0.0
+        self._lines: list[list[Entry]] = []
+        self._looked = self._cost = self._next_look = self._next_beat = 0.0
         #: Seconds between polls that keep admission prompt.
         self.pause = 0.01
         #: Why it waits.
@@ -87,7 +90,10 @@ class Waiter(abc.ABC, Generic[_Granted]):
             with self._folder.locked(patience) as directory:
                 # Taken before the cards are measured, so that nothing freed in between is missed.
                 self._used = {card: _in_use(card) for card in self._cards.values()}
-                return self._look(directory, self._folder.entries(directory))
+                began = time.thread_time()
+                entries = self._folder.entries(directory)
+                self._looked, self._cost = time.monotonic(), time.thread_time() - began
+                return self._look(directory, entries)
         except NoRoomError:
             self.cancel()
             raise
@@ -114,13 +120,24 @@ class Waiter(abc.ABC, Generic[_Granted]):
 
     def _has_news(self) -> bool:
         freed = any(_in_use(card) < used for card, used in self._used.items())
-        return freed or not all(map(self._folder.unchanged, self._watched))
+        if freed or not all(map(self._folder.unchanged, self._watched)):
+            return True
+        for line in self._lines:
+            # While the job halfway ahead still waits, so do we. Once it has gone, so have those before it.
+            while len(line) >= _NEAR and not self._folder.unchanged(line[len(line) // 2 - 2]):
+                del line[: len(line) // 2 - 1]
+                if len(line) < _NEAR:
+                    return True
+                self._pace()
+            if len(line) < _NEAR and not all(map(self._folder.unchanged, line)):
+                return True
+        return False
 
     def _in_line(self, entries: Sequence[Entry]) -> Record:
         """Our record as it stands, with a ticket."""
         own = next((entry.record for entry in entries if entry.name == self._name), None)
         if own and own.cancelled:
-            raise NoRoomError(f"the wait for {self} was ended by gpu-share cancel")
+            raise CancelledError(f"the wait for {self} was ended by gpu-share cancel")
         if not own:
             self.cancel()  # on any look but the first, somebody has removed our file
             ticket = max((entry.record.ticket for entry in entries), default=0) + 1
@@ -180,17 +197,23 @@ class Waiter(abc.ABC, Generic[_Granted]):
         return [uuid for uuid in crowded if now - self._crowded_since[uuid] >= _STALL_SECONDS]
 
     def _watch(self, ahead: list[Entry], holders: list[Entry], *, at_front: bool) -> None:
-        """The front watches the cards. Others watch the job halfway ahead, so a long queue stays cheap."""
-        blockers = [entry for entry in ahead if turns.claims(entry.record)]
-        depth = 0 if at_front else len(blockers)
-        if depth:
-            self._used = {}
-            self._watched = blockers[:depth] if depth < 4 else [blockers[depth // 2 - 2]]
-        else:
-            self._watched = holders + ahead[-8:]
+        """The front watches the cards. The others watch those ahead, so a long queue stays cheap."""
+        self._lines, self._watched = [], holders + ahead[-8:]
+        if not at_front:
+            claims = [turns.claims(entry.record) for entry in ahead]
+            lines = (
+                [e for e, cards in zip(ahead, claims, strict=True) if uuid in cards] for uuid in self._cards
+            )
+            self._lines, self._watched, self._used = [line for line in lines if line], [], {}
+        self._pace()
+
+    def _pace(self) -> None:
+        """Looks without news are a safety net. All waiters together spend a twentieth of the time on them."""
+        depth = min(map(len, self._lines), default=0)
         # A request is waiting behind a job that grows.
-        self.pause = 0.04 if depth >= 16 else 0.005 if self._record.grows else 0.01
-        self._next_look = time.monotonic() + 0.25 + depth / 4
+        self.pause = min(depth / 400, 0.25) if depth >= 4 else 0.005 if self._record.grows else 0.01
+        thrifty = min(40 * self._cost * (1 + depth) ** 2, 2 + 20 * depth)
+        self._next_look = self._looked + max(0.25 + depth / 4, thrifty)
 
     def _store(self, directory: int, job: Record) -> None:
         if self._descriptor < 0:

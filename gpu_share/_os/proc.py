@@ -11,7 +11,18 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 class Process:
     """One reading of /proc/PID/stat."""
 
-    __slots__ = ("ended", "faults", "footprint", "forked", "name", "parent", "pid", "session", "started")
+    __slots__ = (
+        "ended",
+        "faults",
+        "footprint",
+        "forked",
+        "name",
+        "parent",
+        "pid",
+        "session",
+        "started",
+        "state",
+    )
 
     def __init__(self, pid: int, stat: bytes) -> None:
         head, _, tail = stat.rpartition(b")")  # the name may hold spaces and brackets
@@ -19,12 +30,18 @@ class Process:
         self.pid = pid
         self.name = head.partition(b"(")[2]
         self.ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # other threads can outlive the first
+        self.state = fields[0]
         self.parent = int(fields[1])
         self.session = int(fields[3])
         self.forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
         self.faults = int(fields[7]) + int(fields[9])
         self.started = int(fields[19])
         self.footprint = (fields[20], fields[21])  # addresses mapped, and pages resident
+
+    @property
+    def is_stopped(self) -> bool:
+        """By a signal, as after Ctrl-Z."""
+        return self.state == b"T"
 
     @property
     def identity(self) -> str:

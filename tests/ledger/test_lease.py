@@ -8,7 +8,7 @@ import pytest
 
 from devices.topology import GIB
 from gpu_share._devices import sampling
-from gpu_share._ledger import Lease, Ledger, NoRoomError, bell, lease
+from gpu_share._ledger import Lease, Ledger, NoRoomError, bell, lease, record
 from ledger.site import eventually
 
 
@@ -194,7 +194,7 @@ def test_the_launcher_keeps_and_restores_what_a_lease_changed(desk, card):
     assert reservation.restore()
     (job,) = (entry.record for entry in desk.ledger.entries())
     assert (job.sizes, job.state, job.priority, job.label) == ({card: GIB}, "resting", 3, "ocr")
-    assert (job.page, job.pid) == ("/run/page", os.getpid())
+    assert (job.page, job.pid) == (record.page_mark("/run/page"), os.getpid())
     assert not rung(held)
     with desk.queue(8):
         assert rung(held)
