@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 NEED_FRAMEWORKS = (
     "frameworks/*",
     "packaging/*",
+    "whole_cap/*",
     "ray_cluster/test_a_dead_node.py",
     "ray_cluster/test_two_nodes.py",
     "profiling/test_example_pipeline.py",

@@ -53,7 +53,7 @@ def available(device: int = 0) -> int | None:
         if free is not None and not budget.settings.unified_memory:
             rooms.append(free + cache)
         if state and state.limit:
-            kept = max(0, gpu.held_back() - (gpu.context or gpu.held_back()))
+            kept = max(0, gpu.held_back() - gpu.outside()) if gpu.cap else 0
             rooms.append(state.limit - state.used - kept + cache)
         if state and state.job_limit and state.job_used is not None:
             rooms.append(state.job_limit - state.job_used + cache)
