@@ -19,8 +19,6 @@ RESERVATIONS = "_GPU_SHARE_RESERVATIONS"
 LEDGER = "_GPU_SHARE_LEDGER"
 #: The host memory limit in force.
 HOST_JOB = "_GPU_SHARE_HOST_JOB"
-#: "<name>:<module>". Makes a frozen program run that helper instead of its own code.
-HELPER = "_GPU_SHARE_HELPER"
 
 #: The file to which profiled processes append lines of JSON, the seconds between them, and `--tensors`.
 PROFILE = "_GPU_SHARE_PROFILE"

@@ -55,7 +55,9 @@ def _python_target(arguments: "list[str]") -> str:
 
 def own_name() -> str:
     """This program's name, as `program_name` gives it."""
-    return _python_target(sys.orig_argv[1:])
+    return (
+        program_name([sys.executable]) if getattr(sys, "frozen", False) else _python_target(sys.orig_argv[1:])
+    )
 
 
 def lineage(name: str, ancestors: str) -> "list[str]":

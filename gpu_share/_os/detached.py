@@ -16,15 +16,21 @@ _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 _IMPORT = "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv.pop(1).split(':')]; "
 # Schedulers and terminals send these to every process of a job, and the program may survive them.
 _IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
+_AS_HELPER = "--gpu-share-helper"
 
 _serves_frozen = False
 
 
-def python(module: str, first: str = "") -> list[str]:
-    """A command that calls `main` of one of our modules with its further words.
+def python(module: str, *, detach_as: bytes = b"") -> list[str]:
+    """A command that calls `main` of one of our modules with its further words; empty if there is none.
 
     -S skips site-packages, and with it our own start-up hook, which would apply other settings.
     """
+    if _serves_frozen:
+        return [sys.executable, _AS_HELPER, f"{detach_as.decode()}:{module}"]
+    if not sys.executable or getattr(sys, "frozen", False):
+        return []
+    first = f"from {__name__} import detach; detach({detach_as!r}); " if detach_as else ""
     path = ":".join([_HOME, *filter(os.path.isabs, map(str, sys.path))])
     code = f"{_IMPORT}{first}from {module} import main; main(*sys.argv[1:])"
     return [sys.executable, "-S", "-B", "-c", code, path]
@@ -43,17 +49,12 @@ def start(
     """Start `module` as a helper, which holds no file but those given. Raises OSError where that is impossible."""
     import subprocess
 
-    variables = {key: value for key, value in environ.items() if _is_for_helpers(key)} | {_env.JOB: ""}
-    if _serves_frozen:
-        command, variables[_env.HELPER] = [sys.executable], f"{name.decode()}:{module}"
-    elif sys.executable and not getattr(sys, "frozen", False):
-        command = python(module, f"from {__name__} import detach; detach({name!r}); ")
-    else:
+    if not (command := python(module, detach_as=name)):
         raise OSError("this program has no Python interpreter to run a helper with")
     status = subprocess.call(
         [*command, *arguments],
         cwd="/",
-        env=variables,
+        env={key: value for key, value in environ.items() if _is_for_helpers(key)} | {_env.JOB: ""},
         stdin=subprocess.DEVNULL if stdin is None else stdin,
         stdout=subprocess.DEVNULL if stdout is None else stdout,
         stderr=subprocess.DEVNULL if stderr is None else stderr,
@@ -68,12 +69,14 @@ def serve_frozen() -> None:
     """Call first in a frozen program, which then serves as its own helpers. In one of those, this never returns."""
     global _serves_frozen
     _serves_frozen = True
-    name, _, module = os.environ.pop(_env.HELPER, "").partition(":")
-    if module:
+    # Arguments alone must not be enough: they may come from someone who is allowed only this program, as under sudo.
+    if sys.argv[1:2] == [_AS_HELPER] and _env.JOB in os.environ:
+        name, _, module = sys.argv[2].partition(":")
         # While the starter still waits: a program in one file removes its libraries when it ends.
         main = importlib.import_module(module).main
-        detach(name.encode())
-        sys.exit(main(*sys.argv[1:]))
+        if name:
+            detach(name.encode())
+        sys.exit(main(*sys.argv[3:]))
 
 
 def _is_for_helpers(name: str) -> bool:

@@ -55,6 +55,13 @@ def test_apply_caps_the_program_and_its_workers(simulate, app, action):
     assert 1900 < gpu.peak() <= 2048
 
 
+def test_overrides_go_by_the_programs_name_and_not_by_its_argument(simulate, frozen):
+    gpu = simulate()
+    overrides = {"GPU_SHARE_MEMORY_LIMIT__OCR": "1GiB", "GPU_SHARE_MEMORY_LIMIT__FILL": "3GiB"}
+    gpu.run([frozen / "folder/ocr", "fill"], env=overrides)
+    assert 900 < gpu.peak() <= 1024
+
+
 def test_the_adapter_comes_from_the_bundle_and_caps_pytorch(simulate, frozen):
     done = simulate().run(
         [frozen / "folder/ocr", "pytorch", json.dumps(OUTSIDE)], framework="torch", check=False
