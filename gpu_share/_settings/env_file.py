@@ -80,9 +80,8 @@ def _expand(binding: Binding, where: str, scope: Scope) -> str:
         raise SettingsError(f"{line}: {error}") from None
     if value.missing and not value.text.strip():
         name = value.missing[0][:80]
-        raise SettingsError(
-            f"{line}: {name} is empty or not set; set it, or write a default as in ${{{name}:-2GiB}}"
-        )
+        fault = f"is empty or not set; set it, or write a default as in ${{{name}:-2GiB}}"
+        raise SettingsError(f"{line}: {name} {'holds only spaces; give it a value' if value.text else fault}")
     if value.emptied and not value.text.strip():
         log.warning("%s sets nothing, as %s is empty; write :- to get the default", line, value.emptied[0])
     if "=" in value.text and value.text != binding.value and "_LIMIT" in str(binding.key).upper():

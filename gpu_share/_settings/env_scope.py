@@ -12,6 +12,7 @@ from gpu_share._settings.interpolation import Expansion, InterpolationError, exp
 _QUOTED = re.compile(r"""[^=]*=[^\S\n]*(['"])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _IN_DOUBLE_QUOTES = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True)) | {"$": "$$"}
+_ASSIGNED = re.compile(r"(?<!\S)(\w+)[^\S\n]*=")
 _WITH_A_COLON = re.compile(r"(\s*(?:export\s+)?[\w.-]+[^\S\n]*):")
 
 
@@ -32,6 +33,8 @@ class Scope:
         """Take in a line. A fault in it is another program's affair, until a value of ours needs it."""
         if colon := _WITH_A_COLON.match(binding.original.string):  # Compose also reads `KEY: value`
             binding = next(parse_stream(io.StringIO(f"{colon[1]}={colon.string[colon.end() :]}")))
+        if binding.error:  # a default must not stand in for the value that the line was meant to give
+            self._faulty.update(_ASSIGNED.findall(binding.original.string))
         if binding.key is None or binding.value is None:
             return
         try:
@@ -44,7 +47,7 @@ class Scope:
     def _lookup(self, name: str) -> str | None:
         if name in self._faulty and name not in self._environ:
             raise InterpolationError(
-                f"the value of {name} above it has a faulty ${{...}} or lacks a variable; correct that line"
+                f"the value of {name} above it has a faulty quote or ${{...}}, or lacks a variable; correct that line"
             )
         return self._environ.get(name, self.defined.get(name))
 

@@ -24,7 +24,7 @@ class Expansion:
     """A text past LONGEST_TEXT is cut just beyond it, since values made of values grow exponentially."""
 
     text: str = ""
-    #: The variables that gave nothing and had no default.
+    #: The variables that gave nothing, or only spaces, and got no default.
     missing: list[str] = field(default_factory=list)
     #: The variables that, being set but empty, kept the default of `${NAME-default}` away.
     emptied: list[str] = field(default_factory=list)
@@ -54,10 +54,10 @@ def _append(result: Expansion, template: str, lookup: Callable[[str], str | None
             word = _choose(result, name, lookup(name), match["operator"], template[position:end])
             _append(result, word, lookup, depth + 1)
             position = end + 1
-        elif value := lookup(name):
-            result.text += value
         else:
-            result.missing.append(name)
+            result.text += (value := lookup(name) or "")
+            if not value.strip():
+                result.missing.append(name)
     result.text += template[position:]
 
 
@@ -67,7 +67,7 @@ def _choose(result: Expansion, name: str, value: str | None, operator: str, word
     if operator.endswith("+"):
         return word if is_given else ""
     if is_given:
-        if not value:
+        if not (value or "").strip():
             (result.emptied if operator == "-" else result.missing).append(name)
         return (value or "").replace("$", "$$")
     if operator.endswith("?"):

@@ -93,3 +93,9 @@ def test_a_database_beside_marked_services_is_pointed_out_or_left_alone(project,
 def test_marked_is_refused_without_marks_or_with_names(project, names, words):
     project.write(env=CAP)
     assert words in project.refusal("--marked", *names)
+
+
+def test_a_database_that_makes_the_caps_too_many_is_named_with_the_cure(project):
+    project.write("services: {ocr: {image: i, gpus: all}, db: {image: i}}", env=CAP)
+    assert "every GPU goes to db too" in project.refusal("--card", "3GiB")
+    assert list(caps(project.run("--card", "3GiB", "--marked"))) == ["ocr"]

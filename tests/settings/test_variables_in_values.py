@@ -57,6 +57,19 @@ def test_a_cap_that_would_come_to_nothing_is_refused(load, value, message):
 
 
 @pytest.mark.parametrize(
+    ("above", "message"),
+    [
+        ('CAP=" "', "CAP holds only spaces"),
+        ('CAP="3GiB', "the value of CAP above it"),
+        ('A="hunter2" CAP=3GiB', "the value of CAP above it"),
+    ],
+)
+def test_a_blank_or_unreadable_variable_gives_neither_the_default_nor_no_cap(load, above, message):
+    with pytest.raises(SettingsError, match=message):
+        load(f"{above}\n{LIMIT}=${{CAP:-8GiB}}")
+
+
+@pytest.mark.parametrize(
     ("value", "warned"), [("${CAP:-}", False), ("${CAP:+2g}", False), ("${CAP-2g}", True)]
 )
 def test_a_setting_may_be_left_unset_on_purpose(load, monkeypatch, value, warned):
