@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gpu_share._devices import NVIDIA, Card
 from gpu_share._errors import OversubscriptionError, SettingsError
 from gpu_share._page import Bound
-from gpu_share._sizes import KIB, MIB, Amount, Limit, mib, spell
+from gpu_share._sizes import KIB, LEARNED, MIB, Amount, Limit, mib, spell
 
 if TYPE_CHECKING:
     from gpu_share._settings import Settings
@@ -26,6 +26,8 @@ _UNKNOWN_CONTEXT = 512 * MIB
 # Kernels of the framework, cuBLAS, cuDNN, cuFFT and cuSOLVER added 348 MiB on an H100.
 LIBRARIES = 384 * MIB
 LEAST_SHARE = 32 * MIB
+#: For a limit's size before the card is known.
+ANY_CARD = Card(NVIDIA, "", "", None)
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,21 @@ def lowest(given: Iterable[Bound], index: int, card: Card) -> tuple[int, str] | 
     """The bytes and the source of the lowest limit on a GPU; None if it has none, or a ratio of an unknown size."""
     amounts = ((limit.amount(index, card.uuid), source) for limit, source in given)
     return min(
-        ((a.of(card.total or 0), why) for a, why in amounts if a and (a.bytes or card.total)), default=None
+        ((_size(a, why, card), why) for a, why in amounts if a and (a.bytes or card.total)), default=None
     )
+
+
+def _size(amount: Amount, source: str, card: Card) -> int:
+    """A figure that was learned before the card was known may be more than it has, which is nobody's mistake."""
+    size = amount.of(card.total or 0)
+    return min(size, card.total or size) if LEARNED in source else size
+
+
+def for_need(settings: Settings, size: int) -> int:
+    """The cap that lets a program use `size`. An overhead that is not measured is held back on top."""
+    if settings.overhead is not None:
+        return size + settings.overhead // MIB * MIB
+    return size + (LIBRARIES if settings.guard == "off" else 0)
 
 
 def cap(
@@ -131,7 +146,7 @@ def reservation(settings: Settings, index: int, card: Card) -> int | None:
     if each is None and limits(settings):
         return None
     whole_job = settings.job_limit.amount(index, card.uuid) if settings.job_limit else None
-    size = whole_job.of(total) if whole_job else each.size if each else 0
+    size = _size(whole_job, settings._describe("job_limit"), card) if whole_job else each.size if each else 0
     if size > total and not settings.unified_memory:
         raise OversubscriptionError(
             f"{settings._describe('job_limit')} is more than the {mib(total)} of GPU {index} ({card.name}); "

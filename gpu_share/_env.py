@@ -19,6 +19,8 @@ RESERVATIONS = "_GPU_SHARE_RESERVATIONS"
 LEDGER = "_GPU_SHARE_LEDGER"
 #: The host memory limit in force.
 HOST_JOB = "_GPU_SHARE_HOST_JOB"
+#: "<pid>:<path>". The process that `run` has become writes its exit status there, for the history.
+ENDING = "_GPU_SHARE_ENDING"
 
 #: The file to which profiled processes append lines of JSON, the seconds between them, and `--tensors`.
 PROFILE = "_GPU_SHARE_PROFILE"

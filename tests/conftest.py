@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -47,10 +49,19 @@ def pytest_configure(config):
     # A developer's own caps must not reach the processes that the tests start.
     for name in [name for name in os.environ if name.lstrip("_").upper().startswith("GPU_SHARE_")]:
         del os.environ[name]
+    # Nor may a test write to the developer's history, even from a fixture that many tests share.
+    os.environ["XDG_STATE_HOME"] = state = tempfile.mkdtemp(prefix="gpu-share-state-")
+    config.add_cleanup(lambda: shutil.rmtree(state, ignore_errors=True))
     # Nor must the signals that nohup or a shell's `&` have us ignore, since tests send them.
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
+
+@pytest.fixture(autouse=True)
+def own_history(monkeypatch):
+    """Each test starts with an empty history. The folder is made by the first job that needs it."""
+    monkeypatch.setenv("XDG_STATE_HOME", os.path.join(os.environ["XDG_STATE_HOME"], os.urandom(6).hex()))
 
 
 def pytest_sessionfinish(session):

@@ -11,6 +11,7 @@ from typing import get_args
 
 from gpu_share._batch.scheduler import Outcome, Result, Scheduler
 from gpu_share._log import log
+from gpu_share._sizes import mib
 
 _QUIET_SECONDS = 30
 _MOST_LISTED = 20
@@ -128,7 +129,10 @@ def _cause(result: Result) -> str:
     how = f"exit status {ending.status}"
     if ending.status < 0:
         how = f"killed by signal {-ending.status} ({signal.strsignal(-ending.status)})"
-    return how + (f", after its cap of {result.memory} refused memory" if ending.refused else "")
+    if result.given_up:
+        return f"{how}, out of memory; {result.given_up}"
+    cap = result.memory or (ending.refused_by and mib(ending.refused_by[0]))
+    return how + (f", after its cap of {cap} refused memory" if ending.refused else "")
 
 
 def _printable(command: str) -> str:

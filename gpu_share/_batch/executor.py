@@ -19,6 +19,8 @@ class Attempt:
     plan: Plan
     log: Path
     number: int = 1
+    #: The cap that refused the attempt before, in bytes.
+    refused_at: int | None = None
 
     def note(self, message: str) -> None:
         """Add a line of ours to the log, if it can be written: the summary says the same."""
@@ -40,6 +42,8 @@ class Ending:
     problem: str | None = None
     #: What the witness has written to its log.
     escapes: tuple[str, ...] = ()
+    #: If it failed after a refusal: the cap that refused it, in bytes and with its source.
+    refused_by: tuple[int, str] | None = None
 
 
 class Executor(Protocol):
@@ -58,7 +62,7 @@ class Executor(Protocol):
         """The most that a rerun could get."""
 
     def offer(self, attempt: Attempt) -> bool:
-        """Start the attempt if there is room. If not, it keeps its place and must be the next offered."""
+        """Start the attempt if there is room. If not, it keeps its place until another is offered."""
 
     def collect(self, timeout: float) -> list[tuple[Attempt, Ending]]:
         """The attempts that have ended, after waiting up to `timeout` for the first."""

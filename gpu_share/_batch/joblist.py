@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from gpu_share import _env, _text
 from gpu_share._batch import shell
 from gpu_share._errors import SettingsError
-from gpu_share._sizes import MIB, parse_limit, spell
+from gpu_share._settings import auto
+from gpu_share._sizes import MIB, spell
 
 LARGEST_FILE = 64 * MIB
 MOST_JOBS = 1_000_000
@@ -97,7 +98,7 @@ def _split_memory(line: str) -> tuple[str | None, str]:
         return None, line
     size = match[1].strip("\"'")
     try:
-        parse_limit(size)
+        auto.limit(size)
     except ValueError as error:
         raise ValueError(f"--memory {size[:40]!r}: {error}") from None
     return size, re.sub(r"^--(?:\s+|$)", "", line[match.end() :])

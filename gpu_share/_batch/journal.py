@@ -2,6 +2,9 @@
 
 The state is JSON Lines: a header with the format's version, then a line for each job as it ends. A line is
 one write, so a kill loses at most the line being written, and that job runs again.
+
+A job's latest line counts. A run without `--resume` begins with the successes of the run before it, marked
+`earlier`, and strikes each out as it starts that job again. So a forgotten `--resume` loses only what was rerun.
 """
 
 import contextlib
@@ -29,6 +32,7 @@ class Journal:
     def __init__(self, folder: Path, *, resume: bool) -> None:
         self.folder = folder.absolute()
         self._resume = resume
+        self._carried: set[str] = set()
         self._open = contextlib.ExitStack()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -67,6 +71,11 @@ class Journal:
         """Named by line and command, so that an edited list overwrites no other job's log."""
         return self.folder / f"{job.line:05}-{job.key[:8]}.log"
 
+    def starting(self, job: Job) -> None:
+        """From here on, the job may have overwritten what an earlier run of it made."""
+        if job.key in self._carried:
+            self.record(job, None, 0)
+
     def record(self, job: Job, status: int | None, seconds: float) -> None:
         """Remember how a job ended."""
         try:
@@ -88,37 +97,50 @@ class Journal:
             _refuse_if_foreign(path)
         succeeded = read_state(path) if earlier and self._resume else set()
         if earlier and not self._resume:
-            path.replace(self.folder / PREVIOUS)  # a forgotten --resume must not cost the record
+            with contextlib.suppress(SettingsError):  # a later version's
+                self._carried = set(_successes(path)[0])
+            path.replace(self.folder / PREVIOUS)
         elif self._resume and not earlier:
             log.info("nothing to resume in %s; running every job", self.folder)
         self._state = self._descriptor(STATE)
         size = os.fstat(self._state).st_size
         if not size:
-            self._append({"format": _FORMAT, "version": VERSION})
+            carried = ({"job": key, "status": 0, "earlier": True} for key in sorted(self._carried))
+            self._append({"format": _FORMAT, "version": VERSION}, *carried)
         elif os.pread(self._state, 1, size - 1) != b"\n":
             os.write(self._state, b"\n")
         return succeeded
 
-    def _append(self, entry: dict[str, object]) -> None:
-        data = json.dumps(entry).encode() + b"\n"
+    def _append(self, *entries: dict[str, object]) -> None:
+        data = "".join(f"{json.dumps(entry)}\n" for entry in entries).encode()
         if os.write(self._state, data) < len(data):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def read_state(path: Path) -> set[str]:
     """The keys of the jobs whose latest run succeeded."""
-    statuses, damaged = {}, 0
+    found, damaged = _successes(path)
+    if damaged:
+        log.warning("passing over damaged lines in %s (%d); their jobs run again", path, damaged)
+    if earlier := sum(found.values()):
+        log.info(
+            "skipping also the %d that succeeded before the last run, which did not come to them", earlier
+        )
+    return set(found)
+
+
+def _successes(path: Path) -> tuple[dict[str, bool], int]:
+    """Those keys, each with whether it is from an earlier run than the last; and the number of damaged lines."""
+    latest, damaged = {}, 0
     with path.open("rb") as file:
         _check_header(_entry(file.readline(_LONGEST_LINE)), path)
         while line := file.readline(_LONGEST_LINE):
             entry = _entry(line)
             if isinstance(key := entry.get("job"), str) and "status" in entry:
-                statuses[key] = entry["status"]
+                latest[key] = entry["status"], "earlier" in entry
             elif line.strip():
                 damaged += 1
-    if damaged:
-        log.warning("passing over damaged lines in %s (%d); their jobs run again", path, damaged)
-    return {key for key, status in statuses.items() if status == 0 and type(status) is int}
+    return {key: old for key, (status, old) in latest.items() if status == 0 and type(status) is int}, damaged
 
 
 def _entry(line: bytes) -> dict[str, object]:

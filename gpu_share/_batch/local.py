@@ -5,6 +5,8 @@ import queue
 import subprocess
 import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,13 +15,14 @@ from gpu_share._batch import orphan_killer
 from gpu_share._batch.executor import Attempt, Ending, RoundRobin
 from gpu_share._batch.plans import Ceiling, Plan
 from gpu_share._errors import GpuShareError, SettingsError
-from gpu_share._job import needs
+from gpu_share._job import launching, learned, needs, room
 from gpu_share._job.admit import Admission
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._job.supervise import Supervisor
-from gpu_share._ledger import Request, usage
+from gpu_share._ledger import Request
 from gpu_share._ledger.folder import BusyError
+from gpu_share._log import log
 from gpu_share._settings import Settings
 
 _PATIENCE_SECONDS = 2
@@ -40,12 +43,14 @@ class LocalExecutor:
         self._environ, self._policy, self._folder = dict(environ), policy, folder
         self._hold: Sequence[int] = ()
         self._inside = _ledger.rejoin(environ)
-        self._ledger = _ledger.Ledger(settings.state_dir, environ)
-        self._needs: dict[Plan, Request | None] = {}
+        self._settings = settings
+        self._needs = weakref.WeakKeyDictionary[Plan, Request | None]()
         self._round_robin = RoundRobin()
         self._admission: Admission | None = None
+        self._waiting: Attempt | None = None
+        self._waits_since = 0.0
         self._running: dict[Attempt, tuple[Job, int]] = {}
-        self._exits: queue.SimpleQueue[tuple[Attempt, Ending]] = queue.SimpleQueue()
+        self._exits: queue.SimpleQueue[tuple[Attempt, Ending, int]] = queue.SimpleQueue()
         self._orphan_killer: orphan_killer.OrphanKiller | None = None
         self._supervisor = Supervisor()
 
@@ -66,18 +71,19 @@ class LocalExecutor:
 
     def ceiling(self) -> Ceiling:
         """A card less what processes outside the ledger hold, or a rerun would wait for them to end."""
-        entries = self._ledger.entries()
-        around = [
-            e.record.sizes for e in entries if e.name in self._ledger.outer and any(e.record.sizes.values())
-        ]
-        ceilings = []
-        for card in _devices.allowed(self._environ):
-            space = usage.survey(card, entries).space
-            size = min((sizes.get(card.uuid, 0) for sizes in around), default=space.total - space.outside)
-            ceilings.append(Ceiling(size, space.total))
-        return max(ceilings, key=lambda ceiling: ceiling.size, default=Ceiling(0, 0))
+        most = room.most(JobSpec(self._settings, environ=self._environ))
+        return Ceiling(most.size, most.total) if most else Ceiling(0, 0)
+
+    def learn(self, settings: Settings) -> Settings:
+        """Give `auto` its figures. The room of our own jobs will come free, so a first run may ask for that too."""
+        spec = JobSpec(settings, environ=self._environ)
+        own = {job.reservation.name for job, _ in self._running.values() if job.reservation}
+        return learned.resolved(spec, room.most(spec, own))
 
     def offer(self, attempt: Attempt) -> bool:
+        if attempt is not self._waiting:
+            self._leave_queue()
+            self._waiting, self._waits_since = attempt, time.monotonic()
         try:
             admission = self._admission = self._admission or Admission(self._spec(attempt))
             job = admission.poll(_PATIENCE_SECONDS)
@@ -85,15 +91,15 @@ class LocalExecutor:
             self.obstacle = str(error)
             return False
         except SettingsError as error:  # it cannot fit in the reservation around us; other jobs may
-            self._leave_queue()
-            attempt.note(str(error))
-            self._exits.put((attempt, Ending(None, problem=str(error))))
-            return True
+            return self._give_up(attempt, str(error))
         except GpuShareError:
             self._leave_queue()
             raise
         if job is None:
             self.obstacle = admission.ticket.reason if admission.ticket else ""
+            timeout = attempt.plan.settings.reserve_timeout
+            if timeout is not None and self._has_waited_for_others(timeout):
+                return self._give_up(attempt, f"no room after {timeout:g} s: {self.obstacle}")
             return False
         self._admission, self.obstacle = None, ""
         try:
@@ -115,7 +121,7 @@ class LocalExecutor:
             exits = []
         while not self._exits.empty():
             exits.append(self._exits.get())
-        ended = [(attempt, self._settle(attempt, ending)) for attempt, ending in exits]
+        ended = [(attempt, self._settle(attempt, ending, peak)) for attempt, ending, peak in exits]
         self._supervisor.look()
         return ended
 
@@ -136,12 +142,31 @@ class LocalExecutor:
             need = replace(need, sizes={card: 0 for card in need.sizes if card.uuid == dealt})
         return JobSpec(attempt.plan.settings, attempt.job.command, self._environ, reserve=False, need=need)
 
+    def _has_waited_for_others(self, seconds: float) -> bool:
+        """A wait behind the batch's own jobs is its ordinary course, so the clock runs only while none runs."""
+        if self._running:
+            self._waits_since = time.monotonic()
+        return not self._running and time.monotonic() - self._waits_since >= seconds
+
+    def _give_up(self, attempt: Attempt, problem: str) -> bool:
+        if self._admission:
+            self._admission.give_up(problem)
+        self._leave_queue()
+        self.obstacle = ""
+        attempt.note(problem)
+        self._exits.put((attempt, Ending(None, problem=problem), 0))
+        return True
+
     def _leave_queue(self) -> None:
         if self._admission:
             self._admission.cancel()
             self._admission = None
 
     def _start(self, attempt: Attempt, job: Job) -> None:
+        for source in learned.sources(job.settings):
+            attempt.note(source)
+            if learned.FIRST_RUN in source:
+                log.info("%s: %s", attempt.job.program or "python", source)
         argv = [attempt.job.shell, "-c", os.fsdecode(_encoded(attempt.job.command))]
         try:
             self._orphan_killer = self._orphan_killer or orphan_killer.OrphanKiller(self._hold)
@@ -154,9 +179,11 @@ class LocalExecutor:
         threading.Thread(target=self._await, args=(attempt, process), daemon=True).start()
 
     def _await(self, attempt: Attempt, process: "subprocess.Popen[bytes]") -> None:
-        self._exits.put((attempt, Ending(process.wait())))
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        self._exits.put((attempt, Ending(process.returncode), launching.peak_of_children(usage.ru_maxrss)))
 
-    def _settle(self, attempt: Attempt, ending: Ending) -> Ending:
+    def _settle(self, attempt: Attempt, ending: Ending, host_peak: int = 0) -> Ending:
         self._round_robin.take_back(attempt)
         if attempt not in self._running:
             return ending
@@ -167,7 +194,7 @@ class LocalExecutor:
         with job:
             if ending.status is None:
                 return ending
-            outcome = job.outcome(ending.status)
+            outcome = job.outcome(ending.status, host_peak)
         return Ending(
             outcome.status,
             outcome.seconds,
@@ -175,6 +202,7 @@ class LocalExecutor:
             gpu=job.reservation.cards[0].uuid if job.reservation else None,
             problem=outcome.escapes[0] if outcome.stopped else None,
             escapes=outcome.escapes,
+            refused_by=outcome.refused_by,
         )
 
 

@@ -1,11 +1,13 @@
 """The settings of each job, and larger ones for a job that hit its cap."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpu_share import _caps, _settings
 from gpu_share._batch.joblist import Job
-from gpu_share._settings import Given, Settings
+from gpu_share._job import learned
+from gpu_share._settings import Given, Settings, auto
 from gpu_share._sizes import MIB, Amount, Limit
 
 
@@ -29,6 +31,11 @@ class Plan:
         limit = limits.get("job_limit") or next(iter(limits.values()), None)
         return str(limit) if limit else None
 
+    @property
+    def figures(self) -> list[tuple[int, str, str]]:
+        """Every value that `auto` may have given, those for the job's steps included."""
+        return [each[:3] for field in auto.FIELDS for each in _settings.candidates(self.settings, field)]
+
 
 @dataclass(frozen=True)
 class Ceiling:
@@ -44,25 +51,42 @@ class Planner:
     def __init__(self, memory: str | None, env_file: str | None, sharing: dict[str, Given]) -> None:
         self._memory, self._env_file, self._sharing = memory, env_file, sharing
         self._plans: dict[object, Plan] = {}
+        self._learned: dict[Plan, Plan] = {}
+        #: Puts figures in the place of `auto`. None where jobs run on other machines, whose histories we lack.
+        self.learn: Callable[[Settings], Settings] | None = None
         #: The batch's own settings.
         self.settings = self._load(Job(0, "", ""), {}).settings
 
     def plan(self, job: Job) -> Plan:
-        """The job's first plan. Raises SettingsError."""
+        """The job's first plan, by all that has been learned so far. Raises SettingsError."""
         kind = job.memory, job.program, job.variables
         if kind not in self._plans:
             self._plans[kind] = self._load(job, {})
-        return self._plans[kind]
+        written = self._plans[kind]
+        if written not in self._learned:
+            self._learned[written] = self._with_figures(written)
+        return self._learned[written]
+
+    def note_ending(self) -> None:
+        """The history has one more run."""
+        self._learned.clear()
 
     def enlarged(self, job: Job, plan: Plan, ceiling: Ceiling) -> Plan | None:
         """Twice every limit, up to the ceiling; None if none can grow. Any of them may be the one it hit."""
         flags, grown = {}, False
         for field, limit in _caps.limits(plan.settings).items():
             larger = Limit(tuple((key, doubled(amount, ceiling)) for key, amount in limit.entries))
-            grown = grown or larger != limit
+            grown = grown or larger.entries != limit.entries
             text = str(larger.entries[0][1].ratio if field == "memory_fraction" else larger)
             flags[field] = Given(text, "the rerun of --retry-oom")
-        return self._load(job, flags) if grown else None
+        larger_plan = self._with_figures(self._load(job, flags))
+        # The `auto` of one of its steps rises by itself.
+        steps = [[figure for figure in each.figures if figure[1]] for each in (plan, larger_plan)]
+        return larger_plan if grown or steps[0] != steps[1] else None
+
+    def _with_figures(self, plan: Plan) -> Plan:
+        is_auto = learned.is_wanted(plan.settings)
+        return Plan(self.learn(plan.settings), plan.explicit) if self.learn and is_auto else plan
 
     def _load(self, job: Job, flags: dict[str, Given]) -> Plan:
         memory = job.memory or self._memory

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from gpu_share._batch import retries
 from gpu_share._batch.executor import Attempt, Ending, Executor
 from gpu_share._batch.joblist import Job
 from gpu_share._batch.journal import Journal
@@ -31,6 +32,8 @@ class Result:
     attempts: int = 0
     memory: str | None = None
     log: Path | None = None
+    #: Why --retry-oom has given it up.
+    given_up: str | None = None
 
 
 def check(jobs: Sequence[Job], source: str, planner: Planner, executor: Executor) -> bool:
@@ -91,6 +94,7 @@ class Scheduler:
             while len(self.running) < width and self._has_more() and not self.signals:
                 if not self._ready:
                     self._ready.append(self._first_attempt(self._fresh.popleft()))
+                self._ready[0] = self._replanned(self._ready[0])
                 if not self.executor.offer(self._ready[0]):
                     return
                 self.running.add(self._ready.popleft())
@@ -99,9 +103,19 @@ class Scheduler:
 
     def _first_attempt(self, job: Job) -> Attempt:
         attempt = Attempt(job, self._planner.plan(job), self._journal.log_of(job))
+        self._journal.starting(job)
         with contextlib.suppress(OSError):
             attempt.log.replace(attempt.log.with_suffix(".previous"))
         return attempt
+
+    def _replanned(self, attempt: Attempt) -> Attempt:
+        """A job that waits for a whole card need not, once another run of its program has ended."""
+        plan = self._planner.plan(attempt.job) if attempt.number == 1 else attempt.plan
+        return (
+            attempt
+            if plan is attempt.plan or plan.figures == attempt.plan.figures
+            else replace(attempt, plan=plan)
+        )
 
     def _collect(self, timeout: float) -> list[Result]:
         ended = self.executor.collect(timeout) if self.running or self._has_more() else []
@@ -110,21 +124,31 @@ class Scheduler:
         results = []
         for attempt, ending in ended:
             self.running.remove(attempt)
-            results.append(self._score(attempt, "succeeded" if ending.status == 0 else "failed", ending))
+            self._planner.note_ending()
+            may_retry = self._retry_oom and ending.status != 0
+            given_up = retries.in_vain(attempt, ending) if may_retry else None
+            results.append(
+                self._score(attempt, "succeeded" if ending.status == 0 else "failed", ending, given_up)
+            )
+            if given_up:
+                attempt.note(given_up)
             try:
-                self._conclude(attempt, ending)
+                self._conclude(attempt, ending, retry=may_retry and ending.refused and not given_up)
             except GpuShareError as error:
                 self.error = error
         return results
 
-    def _conclude(self, attempt: Attempt, ending: Ending) -> None:
-        if self._retry_oom and ending.status != 0 and ending.refused:
+    def _conclude(self, attempt: Attempt, ending: Ending, *, retry: bool) -> None:
+        if retry:
             plan = self._planner.enlarged(attempt.job, attempt.plan, self.executor.ceiling())
             if plan:
                 attempt.note(
                     f"the job hit its cap of {attempt.plan.memory}; running it again with {plan.memory}"
                 )
-                self._ready.append(replace(attempt, plan=plan, number=attempt.number + 1))
+                refused_at = ending.refused_by[0] if ending.refused_by else None
+                self._ready.append(
+                    replace(attempt, plan=plan, number=attempt.number + 1, refused_at=refused_at)
+                )
                 return
         self.done += 1
         self.failed += ending.status != 0
@@ -142,8 +166,12 @@ class Scheduler:
             self._score(attempt, "interrupted", None)
         self.running.clear()
 
-    def _score(self, attempt: Attempt, outcome: Outcome, ending: Ending | None) -> Result:
-        result = Result(attempt.job, outcome, ending, attempt.number, attempt.plan.memory, attempt.log)
+    def _score(
+        self, attempt: Attempt, outcome: Outcome, ending: Ending | None, given_up: str | None = None
+    ) -> Result:
+        result = Result(
+            attempt.job, outcome, ending, attempt.number, attempt.plan.memory, attempt.log, given_up
+        )
         self.results[attempt.job.key] = result
         return result
 

@@ -7,7 +7,7 @@ import click
 
 from gpu_share._errors import GpuShareError, SettingsError
 
-_COMMANDS = ("show", "check", "run", "devices", "status", "batch", "compose", "profile")
+_COMMANDS = ("show", "check", "run", "devices", "status", "batch", "compose", "profile", "history")
 
 
 class _Commands(click.Group):

@@ -36,7 +36,9 @@ _LOGS_FOR_A_PIPE = "batch.logs"
     metavar="N",
     help="Run at most N at once.  [default: one for each core if all jobs have a cap, else for each GPU]",
 )
-@click.option("--memory", metavar="SIZE", help="GPU memory for each job whose line gives none: 4GiB or 25%.")
+@click.option(
+    "--memory", metavar="SIZE", help="GPU memory for each job whose line gives none: 4GiB, 25% or auto."
+)
 @click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose a GPU.  [default: spread]")
 @click.option("--resume", is_flag=True, help="Skip the jobs that have succeeded.")
 @click.option("--retry-oom", is_flag=True, help="Rerun a job that hit its cap with twice as much.")
@@ -99,7 +101,9 @@ def _check_usage(file: str, texts: dict[str, str | None], policy: str | None) ->
 
 def _executor(address: str | None, planner: Planner, policy: str | None) -> Executor:
     if address is None:
-        return LocalExecutor(planner.settings, policy=policy or "spread")
+        local = LocalExecutor(planner.settings, policy=policy or "spread")
+        planner.learn = local.learn
+        return local
     from gpu_share._ray.executor import RayExecutor
 
     return RayExecutor(address)

@@ -14,6 +14,7 @@ from gpu_share._cli._warnings import without_source_lines
 from gpu_share._errors import SettingsError
 from gpu_share._profiling import caps, comparison, plot, record_file, recording, summary
 from gpu_share._profiling.record import Record
+from gpu_share._settings import env_edit
 from gpu_share._sizes import Amount, parse_amount
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -143,7 +144,7 @@ def _check_files(options: _Options) -> None:
     for target in options.plots:
         plot.check(target)
     if options.write_env:
-        caps.check(options.write_env)
+        env_edit.check(options.write_env)
     taken = {os.path.realpath(path) for path in (options.load, options.compare) if path}
     for path in filter(None, (options.record, options.write_env, *options.plots)):
         if os.path.realpath(path) in taken:
@@ -189,5 +190,7 @@ def _use_caps(options: _Options, record: Record, report: dict[str, Any], console
             return False
         summary.say(console, "Verified: the command finished under the recommended caps.")
     if options.write_env:
-        summary.say(console, *caps.write(record, options.write_env, os.environ))
+        summary.say(
+            console, *caps.write(caps.variables(record), options.write_env, os.environ, keep_larger=False)
+        )
     return True

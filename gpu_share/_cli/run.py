@@ -13,7 +13,7 @@ from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
-from gpu_share._job import launching
+from gpu_share._job import launching, refusal
 from gpu_share._job.admit import admit
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
@@ -22,11 +22,13 @@ from gpu_share._settings import Given, Settings, values
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--memory", metavar="SIZE", help="GPU memory for the whole job, per GPU: 4GiB or 25%.")
+@click.option("--memory", metavar="SIZE", help="GPU memory for the whole job, per GPU: 4GiB, 25% or auto.")
 @click.option("--host-memory", metavar="SIZE", help="RAM for the whole job.")
 @click.option("--gpus", type=click.IntRange(1, 1024), metavar="N", help="How many GPUs.  [default: 1]")
 @click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose them.  [default: spread]")
-@click.option("--timeout", type=values.duration, metavar="TIME", help="Give up waiting after 90, 10m or 2h.")
+@click.option(
+    "--timeout", type=values.duration_flag, metavar="TIME", help="Give up waiting after 90, 10m or 2h."
+)
 @click.option("--no-wait", is_flag=True, help="Fail at once if there is no room.")
 @click.option("--no-reserve", is_flag=True, help="Only cap the job: choose no GPU and wait for nothing.")
 @sharing_options
@@ -123,4 +125,7 @@ def _run(argv: tuple[str, ...], job: Job) -> int:
         status, message = launching.why_not_started(argv[0], error)
         log.error("%s", message)
         return status
-    return job.wait().status
+    outcome = job.wait()
+    if outcome.refused_by:
+        log.error("%s", refusal.line(outcome.refused_by, outcome.peak))
+    return outcome.status

@@ -1,10 +1,12 @@
 """The one way to a job: work out its need, wait for room, and give it a control page."""
 
 import os
+import time
 from dataclasses import replace
 
 from gpu_share import _caps, _devices, _ledger
-from gpu_share._job import control, environment, needs, pinning, waiting
+from gpu_share._errors import GpuShareError
+from gpu_share._job import control, environment, learned, needs, pinning, recording, room, waiting
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import Reservation
@@ -23,8 +25,9 @@ class Admission:
     """`admit` for a caller that has other work meanwhile. `pid` is an ancestor of this job and of no other."""
 
     def __init__(self, spec: JobSpec, *, pid: int | None = None) -> None:
-        self._spec = spec
         self._seeks_place = spec.need is not None or needs.seeks_place(spec)
+        self._spec = spec = _with_figures(spec, sees_cards=self._seeks_place or not spec.here)
+        self._since = time.monotonic()
         need = spec.need or (needs.of(spec) if self._seeks_place else None)
         if not (self._seeks_place or spec.here or spec.reports_itself):
             needs.check_unplaced(spec)
@@ -44,7 +47,22 @@ class Admission:
             self.ticket.cancel()
 
     def wait(self) -> Job:
-        return self._job(waiting.for_room(self.ticket, self._spec) if self.ticket else None)
+        try:
+            reservation = waiting.for_room(self.ticket, self._spec) if self.ticket else None
+        except GpuShareError as error:
+            self.give_up(str(error))
+            raise
+        return self._job(reservation)
+
+    def give_up(self, reason: str) -> None:
+        """Leave the queue, and have the history say why the job never ran."""
+        recording.not_started(self._spec, self._queued, reason)
+        self.cancel()
+
+    @property
+    def _queued(self) -> float:
+        """Seconds so far, for a job that has had to wait."""
+        return time.monotonic() - self._since if self.ticket and self.ticket.reason else 0
 
     def poll(self, patience: float) -> Job | None:
         """The job, if there is room now. Raises BusyError if the ledger stays locked for `patience` seconds."""
@@ -52,7 +70,7 @@ class Admission:
         return None if self.ticket and not reservation else self._job(reservation)
 
     def _job(self, reservation: Reservation | None) -> Job:
-        spec, job = self._spec, None
+        spec, job, queued = self._spec, None, self._queued
         try:
             cards = reservation.cards if reservation else spec.cards
             if reservation:
@@ -62,7 +80,7 @@ class Admission:
             added = environment.variables(spec, settings, cards, reservation, hides=hides)
             spec = replace(spec, settings=settings)
             pages, status = control.pages_for(spec, cards, reservation, {**spec.environ, **added})
-            job = Job(spec, reservation, pages, status, added)
+            job = Job(spec, reservation, pages, status, added, queued)
             if not (spec.here or spec.reports_itself):
                 require_guard(settings, status, any_program=True)
             return job
@@ -72,6 +90,16 @@ class Admission:
             elif reservation:
                 reservation.release()
             raise
+
+
+def _with_figures(spec: JobSpec, *, sees_cards: bool) -> JobSpec:
+    """Resolve `auto`. A process that has yet to load its guard must not ask NVML, which loads the driver."""
+    if spec.need or not learned.is_wanted(spec.settings):
+        return spec
+    settings = learned.resolved(spec, room.most(spec) if sees_cards else None)
+    for source in () if spec.here else learned.sources(settings):  # there the start line has it
+        log.info("%s", source)
+    return replace(spec, settings=settings)
 
 
 def _announce(spec: JobSpec, reservation: Reservation) -> None:

@@ -4,16 +4,22 @@ import contextlib
 import json
 import os
 import select
+import time
 from collections.abc import Sequence
 
-from gpu_share._job.supervise import Supervisor, Watch
+from gpu_share._history.spool import OpenRecord
+from gpu_share._job import refusal
+from gpu_share._job.supervise import Supervisor
+from gpu_share._job.watch import Watch
 from gpu_share._ledger import Reservation
 from gpu_share._log import log
 from gpu_share._os import detached, proc
 from gpu_share._os.tree import Tree
 from gpu_share._page import Page
 
-_PASSED = ("strict", "witnesses", "expects_guard", "spares_root", "root", "host_job")
+_PASSED = ("strict", "witnesses", "expects_guard", "spares_root", "root", "host_job", "names_refusal")
+# An idle job's members are read again only this often, unless the one that we wait for ends.
+_IDLE_REFRESH_SECONDS = 5.0
 
 
 def start(watch: Watch, survivors: Sequence[str] = ()) -> None:
@@ -22,20 +28,34 @@ def start(watch: Watch, survivors: Sequence[str] = ()) -> None:
         return
     held = watch.reservation.descriptors if watch.reservation and survivors else ()
     pages = [watch.page.descriptor] if watch.page and survivors else []
+    history = [watch.record.descriptor] if watch.record and _is_open(watch.record) else []
     order = {
         **{name: getattr(watch, name) for name in _PASSED},
         "page": watch.page and [watch.page.folder, *pages],
         "record": watch.reservation and watch.reservation.describe(),
+        "history": [watch.record.path, *history] if watch.record and history else None,
         "held": held,
         "survivors": survivors,
     }
     try:
         stderr = None if survivors else 2
         detached.start(
-            detached.SUPERVISOR, __name__, json.dumps(order), stderr=stderr, descriptors=[*held, *pages]
+            detached.SUPERVISOR,
+            __name__,
+            json.dumps(order),
+            stderr=stderr,
+            descriptors=[*held, *pages, *history],
         )
     except OSError as error:
         log.debug("the job has no supervisor: %s", error)
+
+
+def _is_open(record: OpenRecord) -> bool:
+    """A program that makes itself a daemon closes our descriptors."""
+    try:
+        return os.path.samestat(os.fstat(record.descriptor), os.stat(record.path))
+    except OSError:
+        return False
 
 
 def _shares_our_stderr(tree: Tree) -> bool:
@@ -48,6 +68,23 @@ def _shares_our_stderr(tree: Tree) -> bool:
         return isinstance(error, PermissionError)  # it has changed its user
 
 
+def _pause(supervisor: Supervisor, watch: Watch, member: int) -> None:
+    """Until the next look that needs the tree, or a member's end."""
+    notice, until = proc.exit_notice(member), time.monotonic() + _IDLE_REFRESH_SECONDS
+    while not select.select(notice, [], [], supervisor.pause)[0] and notice and watch.is_idle:
+        supervisor.look()
+        if time.monotonic() >= until:
+            break
+    for descriptor in notice:
+        os.close(descriptor)
+
+
+def _name_refusal(watch: Watch) -> None:
+    record = watch.save()
+    if (cap := watch.refusing_cap()) and not (record and record.status == 0):
+        watch.say(refusal.line(cap, watch.tally.news()["peak"]))
+
+
 def main(text: str) -> None:
     order = json.loads(text)
     page = None
@@ -58,6 +95,7 @@ def main(text: str) -> None:
     reservation = Reservation.described(order["record"], order["held"]) if order["record"] else None
     watch = Watch(page, reservation, strict=order["strict"])
     vars(watch).update({name: order[name] for name in _PASSED})
+    watch.record = OpenRecord(*order["history"]) if order["history"] else None
     tree, have_stderr = watch.tree(order["survivors"]), not order["survivors"]
     watch.say = lambda message: tree.say(
         f"gpu-share: {message}\n".encode(errors="replace"), have_stderr=have_stderr
@@ -70,11 +108,10 @@ def main(text: str) -> None:
             detached.release(2)
         watch.known = tree.members
         supervisor.look()
-        notice = proc.exit_notice(next(iter(tree.members)))
-        select.select(notice, [], [], supervisor.pause)
-        for descriptor in notice:
-            os.close(descriptor)
+        _pause(supervisor, watch, next(iter(tree.members)))
         tree.refresh()
     watch.conclude()
+    if watch.names_refusal:
+        _name_refusal(watch)
     watch.close(remove=True)
     os._exit(0)

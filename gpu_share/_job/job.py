@@ -9,18 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from gpu_share import _page, _settings
+from gpu_share import _caps, _env, _page, _settings
 from gpu_share._devices.sampling import Sample
-from gpu_share._job import descendants, detached_supervisor, first_process, launching
+from gpu_share._history.record import storable
+from gpu_share._history.spool import OpenRecord
+from gpu_share._job import descendants, detached_supervisor, first_process, launching, recording
 from gpu_share._job.outcome import Outcome
 from gpu_share._job.signals import Signals
 from gpu_share._job.spec import JobSpec
-from gpu_share._job.supervise import Supervisor, Watch
+from gpu_share._job.supervise import Supervisor
+from gpu_share._job.watch import Watch
 from gpu_share._ledger import Reservation
 from gpu_share._os import proc, tree
 from gpu_share._page import Page
 from gpu_share._runtime.guard_status import GuardStatus
-from gpu_share_adapters.guard import Unavailable, _library
+from gpu_share_adapters.guard import Unavailable, _ending, _library
 
 
 class Job:
@@ -33,11 +36,13 @@ class Job:
         pages: list[Page],
         guard: GuardStatus,
         variables: Mapping[str, str],
+        queued: float = 0,
     ) -> None:
         self.settings, self.reservation, self.pages, self.guard = spec.settings, reservation, pages, guard
         #: All that the job's processes get on top of the environment that it was admitted from.
         self.variables = {**variables, **_page.variables(pages, spec.environ)}
-        self._spec = spec
+        self._spec, self._queued = spec, queued
+        self._cards = reservation.cards if reservation else spec.cards
         is_new = pages and pages[0] not in _page.around(spec.environ) and pages[0].limits.is_job
         self.watch = Watch(pages[0] if is_new else None, reservation, strict=self.settings.strict)
         self.watch.expects_guard, self.watch.witnesses = guard.active, not spec.reports_itself
@@ -58,6 +63,7 @@ class Job:
 
     def enter(self) -> None:
         """Make this process the job, for as long as it or a descendant lives. Starts no CUDA."""
+        is_job = self.watch.page or self.reservation or self._is_capped_without_a_page()
         os.environ.update(self.variables)
         for page in self.pages:
             page.pin()
@@ -67,12 +73,21 @@ class Job:
             except Unavailable as error:  # too late for this process, but not for the programs that it starts
                 self.guard = GuardStatus.of(error)
         self.watch.expects_guard = self.guard.active
+        if is_job or recording.own():
+            self.watch.record = recording.enter(self._spec, self._cards, self.watch.page, self._queued)
+        if self.watch.record and self.guard.active:
+            _ending.note_in(self.watch.record.exit_file)
         # Inside another job, that job's supervisor sees our children too.
         needs_witness = self.watch.page and not self.watch.page.limits.within and not self.reservation
         descendants.follow(self.pages, self.supervise_detached if needs_witness else None)
         if self.reservation:
             self.reservation.adopt()
             self.supervise_detached()
+
+    def _is_capped_without_a_page(self) -> bool:
+        """Without the guard, the first process that reads the settings is the job."""
+        has_limit = _caps.limits(self.settings) or self.settings.host_memory_limit
+        return bool(has_limit) and not self.pages and _env.INHERITED not in self._spec.environ
 
     def supervise_detached(self, host_job: str = "") -> None:
         """Have a helper watch over a job that has no launcher, and whose first process is this one."""
@@ -82,12 +97,21 @@ class Job:
 
     def replace_process(self, argv: Sequence[str]) -> None:
         """Become the job's first process, if nothing needs a launcher that stays; else return."""
-        if not (
-            self.reservation or self.settings.host_memory_limit or (self.settings.strict and self.watch.page)
-        ):
-            if self.watch.page:
-                self.supervise_detached()
-            launching.replace_with(argv, self.environment)
+        if self.reservation or self.settings.host_memory_limit or (self.settings.strict and self.watch.page):
+            return
+        environ = self.environment
+        if record := self._begin_record():
+            # Without a page nobody watches it, so it is known only to have ended.
+            record.note(root=proc.identity(os.getpid()), verdict="" if self.watch.page else "ended")
+            environ[_env.ENDING] = f"{os.getpid()}:{record.exit_file}"
+        if self.watch.page:
+            self.watch.names_refusal = True
+            self.supervise_detached()
+        launching.replace_with(argv, environ)
+
+    def _begin_record(self) -> OpenRecord | None:
+        self.watch.record = recording.begin(self._spec, self._cards, self.watch.page, self._queued)
+        return self.watch.record
 
     def spawn(
         self,
@@ -120,12 +144,18 @@ class Job:
             elif log_file:
                 output = stack.enter_context(log_file.open("ab", buffering=0))
                 options.update(stdout=output, stderr=output, start_new_session=True)
+            self._begin_record()
             self._since = time.monotonic()
-            self._process = subprocess.Popen([*prefix, *argv], env=environ, cwd=folder, **options)
+            try:
+                self._process = subprocess.Popen([*prefix, *argv], env=environ, cwd=folder, **options)
+            except OSError as error:
+                self.watch.ending = {"verdict": "not-started", "reason": storable(str(error))}
+                raise
         if self._signals:
             self._signals.block()
         self.watch.started(self._process.pid, adopts=foreground, log_file=log_file)
         self.watch.awaits_host_job = bool(self.settings.host_memory_limit)
+        self.watch.ending = {"verdict": "interrupted"}  # unless somebody waits for its outcome
         return self._process
 
     def wait(self, each: Callable[[Sample], None] | None = None, interval: float = 0) -> Outcome:
@@ -135,23 +165,30 @@ class Job:
         while (status := self._await_end(supervisor.pause)) is None:
             supervisor.look()
         supervisor.look(last=True)
-        return self.outcome(status)
+        return self.outcome(status, launching.peak_of_children())
 
-    def outcome(self, status: int) -> Outcome:
-        """What became of the job, given how its first process ended."""
+    def outcome(self, status: int, host_peak: int = 0) -> Outcome:
+        """What became of the job, given how its first process ended and the most RAM that a process of it had."""
         watch = self.watch
         watch.conclude()
+        watch.tally.note_host(host_peak)
         if watch.stopped:
             status = status if status > 0 else 1
         elif status == -signal.SIGKILL and self.settings.host_memory_limit:
             status = 128 + signal.SIGKILL  # as the watcher's message says
+        refused = bool(watch.page and watch.page.refusals)
+        interrupted_by = self._signals.interrupted_by if self._signals else None
+        verdict = "stopped" if watch.stopped else "interrupted" if interrupted_by and status else ""
+        watch.ending = {"status": status, "verdict": verdict}
         return Outcome(
             status,
             time.monotonic() - self._since,
-            refused=bool(watch.page and watch.page.refusals),
+            refused=refused,
             escapes=tuple(watch.escapes),
             stopped=watch.stopped,
-            interrupted_by=self._signals.interrupted_by if self._signals else None,
+            interrupted_by=interrupted_by,
+            refused_by=watch.refusing_cap() if status and not verdict else None,
+            peak=watch.tally.news()["peak"],
         )
 
     def restore_signals(self) -> None:
@@ -164,6 +201,7 @@ class Job:
         watch, self.watch = self.watch, Watch(None, None, strict=False)
         survivors = watch.survivors()
         if survivors:
+            watch.save()
             detached_supervisor.start(watch, survivors)
         watch.close(remove=not survivors)
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from gpu_share._log import log
+from gpu_share._sizes import KIB
 
 # As in a shell.
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
@@ -66,6 +67,17 @@ def exit_like(status: int) -> NoReturn:
         os.kill(os.getpid(), -status)
     # A container's first process survives its own signal. Nothing is left that needs Python's slow exit.
     os._exit(128 - status if status < 0 else status)
+
+
+def peak_of_children(kibibytes: int | None = None) -> int:
+    """The most RAM that one of our ended descendants had, by default of all; 0 if it cannot be told.
+
+    A child starts with the peak of whoever started it.
+    """
+    import resource
+
+    most = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss if kibibytes is None else kibibytes
+    return most * KIB if most > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss else 0
 
 
 def reap(child: int) -> int | None:

@@ -17,3 +17,6 @@ class Outcome:
     stopped: bool = False
     #: The last signal that asked the launcher to end it.
     interrupted_by: int | None = None
+    #: If it failed after a refusal: the cap that refused it, in bytes and with its source.
+    refused_by: tuple[int, str] | None = None
+    peak: int | None = None

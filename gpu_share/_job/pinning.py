@@ -28,8 +28,7 @@ def pinned(settings: Settings, environ: Mapping[str, str] = os.environ) -> Setti
         }
 
     old = gather(Settings.model_fields, "", {}, {}, {**environ, **_settings.for_children(settings)})
-    ranks = ("flags", "environment", "file", "arguments")
-    new = replace(old, **{rank: pin(getattr(old, rank)) for rank in ranks})  # type: ignore[arg-type]
+    new = replace(old, **{rank: pin(getattr(old, rank)) for rank in _settings.RANKS})  # type: ignore[arg-type]
     return settings if new == old else Settings(new)
 
 

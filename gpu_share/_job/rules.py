@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gpu_share import _settings
 from gpu_share._page.limits import MISTAKE, Bound, Rule, spell_amount, spell_limit
-from gpu_share._settings import Settings, values
-from gpu_share._sizes import parse_limit
+from gpu_share._settings import Settings, auto, values
 
 _SPELLINGS: dict[str, Callable[[str], str]] = {
-    "memory_limit": lambda text: spell_limit(parse_limit(text)),
+    "memory_limit": lambda text: spell_limit(auto.limit(text)),
     "memory_fraction": lambda text: f"*:x{values.fraction(text)!r}",
-    "job_limit": lambda text: spell_limit(parse_limit(text)),
+    "job_limit": lambda text: spell_limit(auto.limit(text)),
     "overhead": lambda text: "" if (size := values.overhead(text)) is None else str(size),
     "unified_memory": lambda text: "1" if values.boolean(text) else "",
     "lean_context": lambda text: "1" if values.boolean(text) else "",

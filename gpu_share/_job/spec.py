@@ -8,7 +8,7 @@ from gpu_share._devices import Card
 from gpu_share._devices.filters import Filter
 from gpu_share._ledger import Request
 from gpu_share._page import Bound
-from gpu_share._settings import Settings, programs
+from gpu_share._settings import Settings, program
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,19 @@ class JobSpec:
     reports_itself: bool = False
     #: Under the variable alone, only a start of CUDA may wait for room.
     waits_at_start: bool = False
+    #: The name by which the history knows it; by default that of the settings' program.
+    program: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.program:
+            object.__setattr__(self, "program", program(self.settings) or "python")
+
+    @property
+    def is_recorded(self) -> bool:
+        """A job that reports on itself is a probe of ours, or only the frame for processes that are jobs."""
+        return not self.reports_itself
 
     @property
     def label(self) -> str:
         """The job's name in `status`, the history and metrics."""
-        return self.settings.label or next(iter(programs(self.settings)), "")
+        return self.settings.label or self.program

@@ -28,6 +28,11 @@ class Witness:
         # Memory that was taken before a cap was lowered is no escape.
         self._highest: dict[tuple[Card, int], int] = {}
 
+    @property
+    def has_suspects(self) -> bool:
+        """Whether the next look is to confirm an excess."""
+        return not self._told.issuperset(self._suspected)
+
     def look(self, uses: Uses, spared: int = 0) -> list[str]:
         """The new escapes among the job's processes. `spared` reports on its own cap."""
         slots = self._page.members() if any(uses.values()) else []

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from gpu_share._output import printable
 from gpu_share._profiling import advice
-from gpu_share._profiling.output import printable
 from gpu_share._profiling.record import Gpu, Process, Record
 from gpu_share._profiling.series import Series
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
+from gpu_share._output import printable
 from gpu_share._profiling import advice, summary
-from gpu_share._profiling.output import printable
 from gpu_share._profiling.record import Record
 from gpu_share._sizes import MIB, Amount
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpu_share._errors import SettingsError
+from gpu_share._output import check_writable, printable, replacing
 from gpu_share._profiling import chart, summary
-from gpu_share._profiling.output import check_writable, printable, replacing
 from gpu_share._profiling.record import Record
 from gpu_share._profiling.record_file import plain
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 
 from gpu_share._errors import SettingsError
-from gpu_share._profiling.output import check_writable, replacing
+from gpu_share._output import check_writable, replacing
 from gpu_share._profiling.record import Record
 from gpu_share._sizes import MIB
 from gpu_share._text import decode, read_text

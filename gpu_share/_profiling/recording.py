@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import sys
 import tempfile
 import threading
@@ -71,9 +72,8 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
 
         recorder.note(sampling.sample())
         if plan.command:
-            spec = JobSpec(
-                settings, environ={**environ, **_agent_variables(plan, channel.name)}, reserve=False
-            )
+            variables = {**environ, **_agent_variables(plan, channel.name)}
+            spec = JobSpec(settings, shlex.join(plan.command), variables, reserve=False)
             result.exit_status, result.interrupted_by = _run(plan, spec, recorder, note)
         else:
             _watch_cards(plan, note)

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpu_share._output import printable
 from gpu_share._profiling import advice
-from gpu_share._profiling.output import printable
 from gpu_share._profiling.record import Record
 from gpu_share._profiling.record_file import plain
 from gpu_share._profiling.tensors.findings import Analysis

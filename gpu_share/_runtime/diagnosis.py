@@ -8,7 +8,7 @@ from gpu_share_adapters import guard
 
 # More than any allocator adds to a request.
 _ROUNDING = 64 * MIB
-_OWN_LIMIT = (
+OWN_LIMIT = (
     " The request was well below what is left, so look for a lower limit that the program sets itself."
 )
 
@@ -29,13 +29,15 @@ def explain(budget: ProcessBudget, framework: str, device: int | None, requested
                 f"{mib(cap.size)} would allow {mib(room)} more. Start jobs with `gpu-share run`, so that they wait "
                 "for room."
             )
-        for page in budget.pages:
+        job_is_full = _job_is_full(gpu, room, requested)
+        is_own_limit = not job_is_full and requested and requested + _ROUNDING <= room
+        for page in () if is_own_limit else budget.pages:
             page.note_refusal()
-        return _job_is_full(gpu, room, requested) or (
+        return job_is_full or (
             f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not the card, which has "
             f"{mib(free)} free. After {mib(cap.size - most)} for the context and libraries, {framework} has "
             f"{mib(room)} of it left. Use less, or raise {cap.source}."
-            + (_OWN_LIMIT if requested and requested + _ROUNDING <= room else "")
+            + (OWN_LIMIT if is_own_limit else "")
         )
 
 

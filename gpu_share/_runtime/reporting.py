@@ -68,6 +68,10 @@ class Report:
             lines.append(f"host memory: {mib(host.size)}, held by a {host.mechanism}{note}")
         return "\n".join(lines)
 
+    def __repr__(self) -> str:
+        """A notebook or a prompt shows this, and not `str`."""
+        return str(self)
+
 
 def build(budget: ProcessBudget, frameworks: Iterable[str], host_memory: HostLimit | None) -> Report:
     """Report on each of `frameworks` that is installed."""

@@ -1,6 +1,6 @@
 """The settings: read from flags, the environment, `.env` and the program's arguments, in that order of rank."""
 
-from gpu_share._settings.layers import Given
+from gpu_share._settings.layers import RANKS, Given
 from gpu_share._settings.model import (
     Settings,
     as_variables,
@@ -10,13 +10,16 @@ from gpu_share._settings.model import (
     given,
     load,
     overridden_programs,
+    program,
     programs,
     source,
     spelling,
     variable,
+    with_figures,
 )
 
 __all__ = [
+    "RANKS",
     "Given",
     "Settings",
     "as_variables",
@@ -26,8 +29,10 @@ __all__ = [
     "given",
     "load",
     "overridden_programs",
+    "program",
     "programs",
     "source",
     "spelling",
     "variable",
+    "with_figures",
 ]

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from gpu_share import _env, _process
 from gpu_share._env import PREFIX
 from gpu_share._errors import SettingsError
-from gpu_share._settings import env_file
-from gpu_share._sizes import parse_size
+from gpu_share._settings import auto, env_file, values
+from gpu_share._sizes import LEARNED, parse_size
+
+RANKS = ("flags", "environment", "file", "arguments")
 
 _CAPS = ("memory_limit", "memory_fraction")
 _QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:#.*)?""", re.DOTALL)
@@ -40,6 +42,7 @@ class Layers:
     programs: list[str]
     file_named: str | None  # what ENV_FILE said when `file` was read
     file_path: str | None
+    program: str = ""
 
     def winners(self, fields: Iterable[str]) -> dict[str, Given]:
         """The value in force for each field that has one."""
@@ -81,6 +84,8 @@ def gather(
             if key.upper().startswith(PREFIX)
         ),
     )
+    if parent:
+        environment |= _learned_by(parent, environment)
     new_flags = {key: value for key, value in flags.items() if value.text.strip()}
     flags = (_standing_flags(parent, environment) if parent else {}) | new_flags
     arguments = (parent.arguments if parent else {}) | arguments
@@ -88,7 +93,9 @@ def gather(
     file_named = named.text if named else None
     # A parent that had no file does not keep its child from reading its own.
     if parent and parent.file_path and parent.file_named == file_named and "env_file" not in new_flags:
-        return Layers(flags, environment, parent.file, arguments, programs, file_named, parent.file_path)
+        return Layers(
+            flags, environment, parent.file, arguments, programs, file_named, parent.file_path, program
+        )
     path = _find_file(named, environ)
     file = _anchored(_layer(fields, env_file.read(path, environ)), path) if path else {}
     if "env_file" in file:
@@ -96,7 +103,7 @@ def gather(
             f"{PREFIX}ENV_FILE in {file['env_file'].source} has no effect inside a settings file; "
             "set it in the environment"
         )
-    return Layers(flags, environment, file, arguments, programs, file_named, path)
+    return Layers(flags, environment, file, arguments, programs, file_named, path, program)
 
 
 def check_name(fields: Collection[str], field: str, shown: str, source: str, prefix: str = "") -> None:
@@ -108,15 +115,30 @@ def check_name(fields: Collection[str], field: str, shown: str, source: str, pre
 
 
 def _anchored(file: Layer, path: str) -> Layer:
-    """A relative STATE_DIR is beside its file, or those who share the file would each have a ledger of their own."""
+    """A relative STATE_DIR or HISTORY is beside its file, or those who share the file would each have their own."""
     folder = os.path.dirname(path)
     if not os.path.isfile(path) or folder == _process.STARTING_FOLDER:  # a pipe is in no folder
         return file
     return {
         key: value._replace(text=os.path.join(folder, os.path.expanduser(value.text)))
-        if key.startswith("state_dir")
+        if key.startswith("state_dir") or (key.startswith("history") and _is_a_file(value.text))
         else value
         for key, value in file.items()
+    }
+
+
+def _is_a_file(history: str) -> bool:
+    try:
+        return values.history(history) != "off"
+    except ValueError:
+        return False
+
+
+def _learned_by(parent: Layers, environment: Layer) -> Layer:
+    """A variable still says `auto` inside the job that has given it a figure."""
+    learned = {key: value for key, value in parent.environment.items() if LEARNED in value.source}
+    return {
+        key: learned[key] for key, now in environment.items() if key in learned and auto.is_auto(now.text)
     }
 
 
@@ -183,8 +205,7 @@ def _inherited(environ: Mapping[str, str]) -> Layers | None:
     try:
         kept = json.loads(text)
         flags, environment, file, arguments = (
-            {key: Given(*value) for key, value in kept[name].items()}
-            for name in ("flags", "environment", "file", "arguments")
+            {key: Given(*value) for key, value in kept[name].items()} for name in RANKS
         )
         return Layers(flags, environment, file, arguments, [], kept["file_named"], kept["file_path"])
     except (ValueError, KeyError, TypeError, AttributeError):

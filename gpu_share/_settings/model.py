@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,10 +12,10 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from gpu_share import _env, _process
 from gpu_share._env import PREFIX
 from gpu_share._errors import OversubscriptionError, SettingsError
-from gpu_share._settings import values
+from gpu_share._settings import auto, values
 from gpu_share._settings.env_file import EXPANDED
-from gpu_share._settings.layers import Given, Layer, Layers, check_name, gather
-from gpu_share._sizes import Amount, Limit, parse_limit, parse_size, spell
+from gpu_share._settings.layers import RANKS, Given, Layer, Layers, check_name, gather
+from gpu_share._sizes import LEARNED, Amount, Limit, parse_size, spell
 
 _SIZES = ("overhead", "host_memory_limit")
 _AS_TEXT = PlainSerializer(str, when_used="unless-none")
@@ -25,7 +26,7 @@ def _read_by(reader: Callable[[str], object]) -> PlainValidator:
 
 
 _Boolean = Annotated[bool, _read_by(values.boolean)]
-_PerDevice = Annotated[Limit | None, _read_by(parse_limit), _AS_TEXT]
+_PerDevice = Annotated[Limit | None, _read_by(auto.limit), _AS_TEXT]
 _Path = Annotated[Path | None, _read_by(values.path), _AS_TEXT]
 
 
@@ -60,6 +61,7 @@ class Settings(BaseSettings):
     label: Annotated[str | None, _read_by(values.label)] = None
     device_names: Annotated[Literal["auto", "uuid", "index"], _read_by(values.device_names)] = "auto"
     state_dir: _Path = None
+    history: Annotated[Path | Literal["off"] | None, _read_by(values.history), _AS_TEXT] = None
     env_file: _Path = None
     log_level: Annotated[str, _read_by(values.log_level)] = "info"
 
@@ -150,6 +152,30 @@ def for_children(settings: Settings) -> dict[str, str]:
     return settings._layers.exported() | folder
 
 
+def with_figures(settings: Settings, figure: Callable[[str, str, Given], Given]) -> Settings:
+    """The settings with each `auto` replaced where it stands. `figure` is given its field, program and value."""
+
+    def resolved(key: str, value: Given) -> Given:
+        field, _, program = key.partition("__")
+        if field not in auto.FIELDS or not auto.is_auto(value.text):
+            return value
+        try:
+            return figure(field, program, value)
+        except ValueError:  # another program's override, and that program's error to report
+            return value
+
+    layers: dict[str, Any] = {
+        rank: {key: resolved(key, value) for key, value in getattr(settings._layers, rank).items()}
+        for rank in RANKS
+    }
+    return Settings(replace(settings._layers, **layers))
+
+
+def program(settings: Settings) -> str:
+    """The name of the program whose settings these are; "" for one such as `python -c`."""
+    return settings._layers.program
+
+
 def programs(settings: Settings) -> list[str]:
     """The override keys that apply: the program's own, then its ancestors'."""
     return settings._layers.programs
@@ -206,6 +232,10 @@ def _spell(field: str, value: object) -> str:
 
 
 def _quote(field: str, value: Given) -> str:
+    where, is_learned, reason = value.source.partition(LEARNED)
+    if is_learned:
+        figure = "" if auto.is_auto(value.text) else f"{value.text}, "
+        return f"{_quote(field, Given('auto', where))}{LEARNED}{figure}{reason}"
     text = value.text if len(value.text) <= 80 else value.text[:77] + "..."
     text = text if text.isprintable() else repr(text)
     if EXPANDED in value.source:

@@ -51,8 +51,16 @@ def duration(text: str) -> float:
     """Read `90`, `1.5s`, `10m`, `2h` or `1d` as seconds."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*([smhd]?)", text.strip().lower())
     if not match:
-        raise ValueError(f"{text[:40]!r} is not a duration; write one such as 90, 10m or 2h")
+        raise ValueError("it is not a duration; write one such as 90, 10m or 2h")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def duration_flag(text: str) -> float:
+    """`duration` for click, which does not show the value itself."""
+    try:
+        return duration(text)
+    except ValueError as error:
+        raise ValueError(f"{text[:40]!r}{str(error).removeprefix('it')}") from None
 
 
 def idle_after(text: str) -> float:
@@ -71,6 +79,12 @@ def label(text: str) -> str:
     if len(text) > _LONGEST_LABEL or not text.isprintable():
         raise ValueError(f"write at most {_LONGEST_LABEL} printable characters")
     return text
+
+
+def history(text: str) -> Path | str:
+    if text.lower() in _TRUE:
+        raise ValueError("the history is on unless this says off; write a file's name, or leave it out")
+    return "off" if text.lower() in _FALSE else path(text)
 
 
 def overhead(text: str) -> int | None:

@@ -12,7 +12,7 @@ from gpu_share_adapters import guard
 
 LAYERS = [
     {"_env", "_errors", "_sizes", "_log", "_import_hook", "_registry", "adapter"},
-    {"_os", "_process", "_text", "_launchers"},
+    {"_os", "_process", "_text", "_output", "_launchers"},
     {"_page"},
     {"gpu_share_adapters"},
     {"_settings", "_devices"},

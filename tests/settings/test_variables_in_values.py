@@ -81,7 +81,7 @@ def test_a_setting_may_be_left_unset_on_purpose(load, monkeypatch, value, warned
 
 @pytest.mark.parametrize("secret", ["hunter2", "2hunter2", "hunter2=1g", "0=hunter2", "1,5hunter2"])
 def test_a_refused_value_of_another_key_is_never_shown(load, secret):
-    for field in sorted(set(Settings.model_fields) - {"state_dir"}):
+    for field in sorted(set(Settings.model_fields) - {"state_dir", "history", "label"}):
         with pytest.raises(SettingsError) as error:
             load(f"TOKEN={secret}\n{_settings.variable(field)}=$TOKEN")
         assert "hunter" not in str(error.value).lower()

@@ -1,0 +1,232 @@
+"""`gpu-share history`: what became of this user's jobs, and the caps that follow from that."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpu_share import _caps, _history, _process, _settings
+from gpu_share._cli._tables import megabytes, show, table
+from gpu_share._errors import SettingsError
+from gpu_share._history import learning, queries
+from gpu_share._history.learning import Learned
+from gpu_share._history.queries import Runs, Selection
+from gpu_share._history.record import storable
+from gpu_share._settings import Settings, env_edit, values
+from gpu_share._sizes import LEARNED, MIB
+
+_LIMIT = _settings.variable("memory_limit")
+_LISTED = 50
+_LONGEST_COMMAND = 60
+
+Row = Mapping[str, Any]
+
+
+def _moment(text: str) -> float:
+    try:
+        if "-" not in text:
+            return time.time() - values.duration(text)
+        return datetime.fromisoformat(text.strip().replace("Z", "+00:00")).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text[:40]!r} is not a time; write how long ago, such as 12h or 7d, or a date, such as 2026-03-01T08:00"
+        ) from None
+
+
+@click.command("history")
+@click.option("--since", type=_moment, metavar="TIME", help="Jobs started since 12h or 7d ago, or a date.")
+@click.option("--until", type=_moment, metavar="TIME", help="Jobs started before then.")
+@click.option("--program", "programs", multiple=True, metavar="NAME", help="Only this one. May be repeated.")
+@click.option("--label", "labels", multiple=True, metavar="NAME", help="Only this label. May be repeated.")
+@click.option(
+    "--outcome",
+    "outcomes",
+    multiple=True,
+    type=click.Choice(_history.OUTCOMES),
+    help="Only jobs that ended so. failed includes refused and stopped. May be repeated.",
+)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    default=_LISTED,
+    metavar="N",
+    help=f"List the newest N, or all for 0.  [default: {_LISTED}]",
+)
+@click.option("--summary", is_flag=True, help="Sum up each program, with the cap that auto would give it.")
+@click.option(
+    "--write-env",
+    type=click.Path(path_type=Path, readable=False),
+    help="Set each program's learned cap in this .env file, keeping the rest.",
+)
+@click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
+def command(
+    since: float | None,
+    until: float | None,
+    programs: Sequence[str],
+    labels: Sequence[str],
+    outcomes: Sequence[str],
+    limit: int,
+    summary: bool,
+    write_env: Path | None,
+    env_file: str | None,
+    as_json: bool,
+) -> None:
+    """List this user's jobs, however they were started, and what became of them. Sizes are MiB."""
+    settings = _settings.load(env_file=env_file)
+    path = _history.location(settings.history)
+    if path is None:
+        raise SettingsError(f"there is no history, because of {_settings.describe(settings, 'history')}")
+    selection = Selection(
+        since,
+        until,
+        [storable(_process.program_name([name]) or os.path.basename(name)) for name in programs],
+        list(map(storable, labels)),
+        [*outcomes, *(("refused", "stopped") if "failed" in outcomes else ())],
+    )
+    if write_env:
+        if since or until or outcomes or summary or as_json or labels[1:]:
+            raise click.UsageError("--write-env takes only --program and one --label; leave out the rest")
+        click.echo("\n".join(_write(settings, path, selection, write_env)))
+        return
+    rows = _programs(settings, path, selection) if summary else queries.jobs(path, selection, limit)
+    if as_json:
+        click.echo(json.dumps({"history": str(path), "programs" if summary else "jobs": rows}, indent=2))
+    elif not rows:
+        show(table([f"No {'such ' if any(selection) else ''}job is recorded."], [[f"The history is {path}"]]))
+    elif summary:
+        _show_programs(rows)
+    else:
+        _show_jobs(rows)
+        if len(rows) == limit:
+            click.echo(f"These are the newest {limit:,}; -n 0 lists all.", err=True)
+
+
+def _learned(settings: Settings, runs: Sequence[learning.Run]) -> Learned | None:
+    found = learning.learn(runs)
+    return found and found._replace(size=_caps.for_need(settings, found.size))
+
+
+def _runs(path: Path, keys: Sequence[str] | None, selection: Selection) -> dict[str, Runs]:
+    return queries.runs(path, keys, "" if selection.labels[1:] else "".join(selection.labels))
+
+
+def _programs(settings: Settings, path: Path, selection: Selection) -> list[dict[str, Any]]:
+    rows = queries.programs(path, selection)
+    runs = _runs(path, [row["program"] for row in rows], selection)
+    for row in rows:
+        learned = _learned(settings, runs[row["program"]].job)
+        row["auto"], row["auto_source"] = learned or (None, None)
+    return rows
+
+
+def _write(settings: Settings, path: Path, selection: Selection, target: Path) -> list[str]:
+    """An override bounds each process of its program, whatever starts it."""
+    env_edit.check(target)
+    found = {
+        key: _learned(settings, runs.process)
+        for key, runs in _runs(path, selection.programs or None, selection).items()
+    }
+    figures = {
+        f"{_LIMIT}__{_process.override_key(key)}": f"{learned.size // MIB}MiB"
+        for key, learned in found.items()
+        if learned and key.upper() != "PYTHON"  # no override can name `python -c`
+    }
+    told = env_edit.write(target, figures, os.environ)
+    return told or ["No program has a learned cap yet, so the file was left as it is."]
+
+
+def _show_jobs(jobs: Sequence[Row]) -> None:
+    headings = [
+        "Started",
+        "Label",
+        "Outcome",
+        "Cap>",
+        "Peak>",
+        "Needed>",
+        "RAM>",
+        "Waited>",
+        "Ran>",
+        "Parked>",
+    ]
+    rows = [
+        [
+            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job["started"])),
+            job["label"],
+            _outcome(job),
+            *(_size(job[name]) for name in ("cap", "peak", "needed", "host_peak")),
+            *(_length(job[f"{name}_seconds"]) for name in ("waited", "run", "parked")),
+            f"{job['refusals']:,}",
+            _shortened(job["command"]),
+            "; ".join(_notes(job)),
+        ]
+        for job in jobs
+    ]
+    show(table([*headings, "Refusals>", "Command", "Notes"], rows))
+
+
+def _show_programs(programs: Sequence[Row]) -> None:
+    headings = [
+        "Program",
+        "Jobs>",
+        "Outcomes",
+        "Peak>",
+        "Needed>",
+        "Waited>",
+        "Ran>",
+        "Refusals>",
+        "Auto>",
+        "From",
+    ]
+    rows = [
+        [
+            each["program"],
+            f"{each['jobs']:,}",
+            ", ".join(f"{each['outcomes'][o]:,} {o}" for o in _history.OUTCOMES if o in each["outcomes"]),
+            *(_size(each[name]) for name in ("peak", "needed")),
+            *(_length(each[f"{name}_seconds"]) for name in ("waited", "run")),
+            f"{each['refusals']:,}",
+            _size(each["auto"]),
+            each["auto_source"] or "",
+        ]
+        for each in programs
+    ]
+    show(table(headings, rows))
+
+
+def _outcome(job: Row) -> str:
+    status = job["status"]
+    return str(job["outcome"]) + (
+        "" if not status else f" ({status})" if status > 0 else f" (signal {-status})"
+    )
+
+
+def _notes(job: Row) -> list[str]:
+    source = job["cap_source"] or ""
+    is_telling = LEARNED in source or job["outcome"] == "refused"
+    return list(filter(None, [job["reason"], source if is_telling else "", *job["escapes"]]))
+
+
+def _size(size: int | None) -> str:
+    return megabytes(size) if size else "-"
+
+
+def _length(seconds: float | None) -> str:
+    if not seconds:
+        return "-"
+    unit, name = (3600, "h") if seconds >= 7200 else (60, "m") if seconds >= 120 else (1, "s")
+    return f"{seconds / unit:,.1f}{name}"
+
+
+def _shortened(command: str) -> str:
+    """The interpreter's path says least."""
+    first, space, rest = command.partition(" ")
+    short = (os.path.basename(first) if shlex.quote(first) == first else first) + space + rest
+    return short if len(short) <= _LONGEST_COMMAND else short[: _LONGEST_COMMAND - 3] + "..."

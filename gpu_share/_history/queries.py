@@ -1,0 +1,134 @@
+"""Questions to the history. Each raises HistoryError. SQLite is loaded only when one is asked."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpu_share import _process
+from gpu_share._history import learning
+from gpu_share._history.learning import Run
+
+if TYPE_CHECKING:
+    import sqlite3
+
+# A job is about to start, and will do without the newest records rather than wait long for them.
+_PATIENCE_OF_A_JOB = 2.0
+
+
+class Counters(NamedTuple):
+    """Sums over all jobs that there have been, those that run included. They never fall."""
+
+    label: str
+    card: str
+    refusals: int
+    waits: int
+    wakes: int
+
+
+class Selection(NamedTuple):
+    """Which jobs. What is left out does not narrow it."""
+
+    since: float | None = None
+    until: float | None = None
+    programs: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    outcomes: Sequence[str] = ()
+
+
+class Runs(NamedTuple):
+    """One program's latest runs, oldest first, as a whole job and as its largest process."""
+
+    job: list[Run]
+    process: list[Run]
+
+
+def counters(path: Path) -> list[Counters]:
+    with _reading(path) as database:
+        return [Counters(*row) for row in database.execute("SELECT * FROM counters ORDER BY label, card")]
+
+
+def jobs(path: Path, selection: Selection, limit: int | None) -> list[dict[str, Any]]:
+    """The newest `limit` jobs, oldest first."""
+    where, values = _where(selection)
+    newest = f"SELECT number FROM jobs INDEXED BY by_time WHERE {where} ORDER BY started DESC LIMIT ?"
+    with _reading(path) as database:
+        query = f"SELECT * FROM jobs WHERE number IN ({newest}) ORDER BY started"
+        return list(map(_job, database.execute(query, [*values, limit or -1])))
+
+
+def programs(path: Path, selection: Selection) -> list[dict[str, Any]]:
+    """Sums for each program."""
+    where, values = _where(selection)
+    query = f"""
+        SELECT program, outcome, count(*) AS jobs, max(peak) AS peak, max(needed) AS needed,
+            total(run_seconds) AS run_seconds, total(waited_seconds) AS waited_seconds, sum(refusals) AS refusals
+        FROM jobs INDEXED BY by_program WHERE {where} GROUP BY program, outcome"""
+    grouped: dict[str, list[sqlite3.Row]] = {}
+    with _reading(path) as database:
+        for row in database.execute(query, values):
+            grouped.setdefault(row["program"], []).append(row)
+    return [_summed(program, rows) for program, rows in grouped.items()]
+
+
+def runs(path: Path, keys: Iterable[str] | None, label: str = "") -> dict[str, Runs]:
+    """By override key, for all if `keys` is None. A program that has run under `label` is known by those runs."""
+    with _reading(path, _PATIENCE_OF_A_JOB) as database:
+        if keys is None:
+            keys = [key for (key,) in database.execute("SELECT DISTINCT key FROM runs")]
+        return {key: _runs(database, _process.override_key(key), label) for key in keys}
+
+
+def _runs(database: "sqlite3.Connection", key: str, label: str) -> Runs:
+    def newest(where: str, *values: str) -> list["sqlite3.Row"]:
+        query = f"SELECT * FROM runs WHERE {where} ORDER BY ended DESC LIMIT {learning.REMEMBERED}"
+        return database.execute(query, values).fetchall()[::-1]
+
+    rows = (newest("key = ? AND label = ?", key, label) if label else None) or newest("key = ?", key)
+    job, process = (
+        [Run(row[f"{scope}_needed"], row[f"{scope}_cap"], row["ending"]) for row in rows]
+        for scope in Runs._fields
+    )
+    return Runs(job, process)
+
+
+def _reading(path: Path, *patience: float) -> "AbstractContextManager[sqlite3.Connection]":
+    from gpu_share._history import store
+
+    return store.reading(path, *patience)
+
+
+def _where(selection: Selection) -> tuple[str, list[object]]:
+    terms = list(_terms(selection))
+    return " AND ".join(text for text, _ in terms) or "1", [value for _, values in terms for value in values]
+
+
+def _terms(selection: Selection) -> Iterator[tuple[str, Sequence[object]]]:
+    if selection.since is not None:
+        yield "started >= ?", [selection.since]
+    if selection.until is not None:
+        yield "started < ?", [selection.until]
+    lists = {"program": selection.programs, "label": selection.labels, "outcome": selection.outcomes}
+    for column, values in lists.items():
+        if values:
+            yield f"{column} IN ({', '.join('?' * len(values))})", values
+
+
+def _job(row: "sqlite3.Row") -> dict[str, Any]:
+    job = dict(row)
+    del job["number"]
+    return job | {
+        "cards": row["cards"].split(",") if row["cards"] else [],
+        "escapes": json.loads(row["escapes"] or "[]"),
+    }
+
+
+def _summed(program: str, rows: "list[sqlite3.Row]") -> dict[str, Any]:
+    sums = ("jobs", "refusals", "run_seconds", "waited_seconds")
+    return {
+        "program": program,
+        **{name: round(sum(row[name] for row in rows), 3) for name in sums},
+        **{name: max(row[name] or 0 for row in rows) or None for name in ("peak", "needed")},
+        "outcomes": {row["outcome"]: row["jobs"] for row in rows},
+    }

@@ -1,0 +1,120 @@
+"""What is known of one job, and how that adds up to an outcome. Pure. Sizes are bytes; None is not known."""
+
+import json
+import signal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from gpu_share._errors import GpuShareError
+
+VERSION = 1
+OUTCOMES = (
+    "succeeded",
+    "failed",
+    "refused",  # it failed after its cap had refused it memory
+    "stopped",  # by STRICT
+    "interrupted",
+    "ended",  # with a status that nobody saw
+    "lost",  # killed together with whoever watched it
+    "not-started",
+    "running",
+)
+
+_ASKED_TO_END = (-signal.SIGINT, -signal.SIGTERM, -1)  # the last is SIGHUP, which Windows lacks
+_LONGEST_TEXT, _MOST_NOTES = 500, 10
+# Several processes may each know a part of these, and none of them ever falls.
+_RISING = (
+    *("ended", "peak", "needed", "process_needed", "host_peak"),
+    *("refusals", "waits", "wakes", "waited", "parked"),
+)
+
+
+class HistoryError(GpuShareError):
+    """The history cannot be read."""
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """A job as it is kept until it reaches the database. Times are seconds since 1970."""
+
+    id: str
+    program: str
+    started: float
+    label: str = ""
+    command: str = ""
+    cards: list[str] = field(default_factory=list)
+    ended: float | None = None
+    #: Seconds in the queue before its start. `waited` and `waits` are of the time after it.
+    queued: float = 0
+
+    #: JOB_LIMIT if there is one, else `process_cap`.
+    cap: int | None = None
+    cap_source: str = ""
+    process_cap: int | None = None
+    #: Of all its processes together, on the fullest card. What was `needed` leaves out what was only cached.
+    peak: int | None = None
+    needed: int | None = None
+    process_needed: int | None = None
+    host_peak: int | None = None
+    #: By the override key of each program seen on a card: what it needed, its cap, and its refusals.
+    steps: dict[str, list[int]] = field(default_factory=dict)
+    refusals: int = 0
+    waits: int = 0
+    wakes: int = 0
+    waited: float = 0
+    parked: float = 0
+    escapes: list[str] = field(default_factory=list)
+
+    #: The exit status, or minus the signal.
+    status: int | None = None
+    #: An outcome that the status does not tell, and the reason for it.
+    verdict: str = ""
+    reason: str = ""
+
+    #: The folder of its control page, its first process, and the boot and namespace in which that has its ID.
+    page: str = ""
+    root: str = ""
+    place: str = ""
+
+    def outcome(self, *, live: bool) -> str:
+        if live:
+            return "running"
+        if self.verdict:
+            return self.verdict
+        if self.status is None:
+            return "ended" if self.ended else "lost"
+        if self.status in _ASKED_TO_END:
+            return "interrupted"
+        return "succeeded" if not self.status else "refused" if self.refusals else "failed"
+
+    def merged(self, news: dict[str, Any]) -> "JobRecord":
+        """With what one more observer knows."""
+        known = {name: value for name, value in news.items() if value not in (None, "", [], {})}
+        known |= {name: max(known[name], getattr(self, name) or 0) for name in _RISING if name in known}
+        known["steps"] = self.steps | {
+            key: list(map(max, figures, self.steps.get(key, figures)))
+            for key, figures in known.get("steps", {}).items()
+        }
+        escapes = dict.fromkeys([*self.escapes, *map(storable, known.get("escapes", ()))])
+        known["escapes"] = list(escapes)[:_MOST_NOTES]
+        return replace(self, **known)
+
+
+def storable(text: str) -> str:
+    """Short, and valid UTF-8 even if it holds a file name that is not."""
+    return text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()
+
+
+def encode(record: JobRecord) -> bytes:
+    return json.dumps({"version": VERSION, **vars(record)}, separators=(",", ":")).encode()
+
+
+def decode(data: bytes) -> JobRecord:
+    """Raises ValueError for a text that is damaged, and HistoryError for one of a later version."""
+    try:
+        found = json.loads(data)
+        if found["version"] > VERSION:
+            raise HistoryError("it comes from a later version of gpu-share")
+        return JobRecord(**{each.name: found[each.name] for each in fields(JobRecord)})
+    except (KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"it is not a job's record: {error!r}") from None

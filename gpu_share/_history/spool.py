@@ -1,0 +1,174 @@
+"""The folder beside the database in which each job keeps its record up to date.
+
+    ID.json     the record. Whoever watches the job holds a lock on it
+    ID.exit     "STATUS PEAK_KIB", written by the C libraries as a first process that has no launcher exits
+
+Nothing here raises for a full disk or a missing folder, except `begin`.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpu_share._history import record as records
+from gpu_share._history.record import HistoryError, JobRecord
+from gpu_share._history.tally import Tally
+from gpu_share._os import proc
+from gpu_share._os.descriptors import out_of_the_way, write
+from gpu_share._page.folder import MEMBERS
+from gpu_share._sizes import KIB
+
+if sys.platform != "win32":
+    import fcntl
+
+#: What is kept for as long as the database cannot take it.
+MOST_WAITING = 10_000
+_BEING_WRITTEN_SECONDS = 60
+
+
+class OpenRecord:
+    """The record of a job that runs. While `descriptor` is open anywhere, the job does not count as lost."""
+
+    def __init__(self, path: str, descriptor: int) -> None:
+        self.path, self.descriptor = path, descriptor
+
+    @property
+    def exit_file(self) -> str:
+        return _exit_file(self.path)
+
+    def note(self, **news: Any) -> JobRecord | None:
+        """Add to the record, and return it. It is opened by name, as a program may have closed our descriptor."""
+        with contextlib.suppress(OSError, ValueError, HistoryError), open(self.path, "r+b", 0) as file:
+            old = records.decode(file.read())
+            if (new := old.merged(news)) != old:
+                write(file.fileno(), records.encode(new))
+            return _with_exit(new, self.path)
+        return None
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def folder_of(history: Path) -> Path:
+    return history.with_name(f"{history.name}.pending")
+
+
+def history_of(record: OpenRecord) -> Path:
+    return Path(os.path.dirname(record.path).removesuffix(".pending"))
+
+
+def begin(history: Path, record: JobRecord) -> OpenRecord:
+    """Raises OSError."""
+    folder = folder_of(history)
+    if not os.path.isdir(folder):
+        # sudo may keep HOME, whose owner could then no longer write there.
+        existing = next(parent for parent in folder.parents if parent.exists()).stat()
+        if os.geteuid() == 0 and existing.st_uid and Path.home() in folder.parents:
+            raise PermissionError(f"{Path.home()} is another user's home")
+        os.makedirs(folder, 0o700, exist_ok=True)
+    if not _is_ours(folder):
+        raise PermissionError(f"{folder} is another user's")
+    path = os.path.join(folder, f"{record.id}.json")
+    opened = OpenRecord(path, out_of_the_way(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)))
+    try:
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks; the root tells then
+            fcntl.flock(opened.descriptor, fcntl.LOCK_EX)
+        write(opened.descriptor, records.encode(replace(record, place=_place())))
+    except OSError:
+        opened.close()
+        remove(path)
+        raise
+    return opened
+
+
+def waiting(history: Path) -> list[str]:
+    """The paths of the records. Another user could have put anything in theirs, so that is not read."""
+    folder = folder_of(history)
+    try:
+        names = os.listdir(folder) if _is_ours(folder) else []
+    except OSError:
+        return []
+    return [os.path.join(folder, name) for name in names if name.endswith(".json")]
+
+
+def read(paths: list[str]) -> Iterator[tuple[str, JobRecord, bool]]:
+    """Each record with its path, and whether its job still runs. Damaged ones are removed."""
+    for path in paths:
+        with contextlib.suppress(OSError, HistoryError), open(path, "rb") as file:
+            is_held = _is_held(file.fileno())  # asked first: what is read after a release is final
+            try:
+                record = records.decode(file.read())
+            except ValueError:
+                if not is_held and time.time() - os.fstat(file.fileno()).st_mtime > _BEING_WRITTEN_SECONDS:
+                    remove(path)
+                continue
+            is_here = record.place == _place()
+            live = is_held or bool(is_here and record.root and proc.is_running(record.root))
+            if not live:
+                file.seek(0)  # its first process may have written and ended just now
+                with contextlib.suppress(ValueError):
+                    record = records.decode(file.read())
+            yield path, _with_exit(_with_page(record) if is_here else record, path), live
+
+
+def remove(path: str) -> None:
+    for name in (_exit_file(path), path):
+        with contextlib.suppress(OSError):
+            os.unlink(name)
+
+
+def shed(history: Path) -> None:
+    """Keep the folder within its bound by dropping the oldest. An ID begins with its time."""
+    for path in sorted(waiting(history))[:-MOST_WAITING]:
+        remove(path)
+
+
+def new_id() -> str:
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(4).hex()}"
+
+
+def _with_page(record: JobRecord) -> JobRecord:
+    """The page of a job that runs, or has been killed, is newer than its record."""
+    if record.page and not record.ended:
+        with contextlib.suppress(OSError), open(os.path.join(record.page, MEMBERS), "rb") as file:
+            tally = Tally()
+            tally.look(file.fileno())
+            return record.merged(tally.news())
+    return record
+
+
+def _with_exit(record: JobRecord, path: str) -> JobRecord:
+    with contextlib.suppress(OSError, ValueError), open(_exit_file(path), "rb") as file:
+        status, peak = map(int, file.read(64).split())
+        ended = os.fstat(file.fileno()).st_mtime
+        return record.merged({"status": status, "host_peak": peak * KIB, "ended": ended})
+    return record
+
+
+def _exit_file(path: str) -> str:
+    return f"{path.removesuffix('.json')}.exit"
+
+
+def _is_ours(folder: Path) -> bool:
+    return os.stat(folder).st_uid == os.geteuid()
+
+
+def _is_held(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+@functools.cache
+def _place() -> str:
+    return f"{proc.read('/proc/sys/kernel/random/boot_id').decode().strip()}/{proc.namespace()}"

@@ -1,0 +1,136 @@
+"""Adds up a job's use from its control page and from NVML, one look at a time."""
+
+import mmap
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_share import _env, _process
+from gpu_share._os import proc
+from gpu_share._page import members
+from gpu_share._page.members import Member, State, Totals
+
+_MOST_STEPS = 64
+
+#: A card's UUID and a process ID.
+_Key = tuple[str, int]
+
+
+@dataclass
+class _Seen:
+    programs: list[str]
+    needed: int = 0
+
+
+class Tally:
+    """The page knows each process's own figures. Which of them ran at the same time is known only by looking."""
+
+    def __init__(self) -> None:
+        #: Whether the job has members, and all of them rest or are parked.
+        self.is_idle = False
+        self._refused_cap: int | None = None
+        self._totals = Totals(0, 0, 0, 0, 0, 0, 0)
+        self._slots: list[Member] = []
+        self._living: dict[_Key, _Seen] = {}
+        self._steps: dict[str, list[int]] = {}
+        self._cards: dict[str, None] = {}
+        self._peak = self._needed = self._process_needed = self._host_peak = self._process_cap = 0
+        self._saw_several = False
+
+    def look(
+        self,
+        page: int | None,
+        uses: Mapping[str, Mapping[int, int]] | None = None,
+        others: Collection[int] = (),
+    ) -> None:
+        """`page` is the descriptor of its members. `uses` are by card, and `others` are members off the cards."""
+        shown = {(card, pid): use for card, each in (uses or {}).items() for pid, use in each.items()}
+        self._cards.update({card: None for card, _ in shown})
+        if page is not None:
+            self._slots, self._totals = members.read(page), members.totals(page)
+        slots = {(_uuid(slot), slot.pid): slot for slot in self._slots}
+        needs = {key: slot.needed or slot.peak for key, slot in slots.items()} or shown
+        present = [key for key in needs if key not in slots or slots[key].held]
+        processes = {
+            pid: found for pid in {*others, *(p for _, p in present)} if (found := proc.process(pid))
+        }
+        earlier = self._living
+        self._living = {
+            key: earlier.get(key) or _Seen(_programs(key[1])) for key in present if key[1] in processes
+        }
+        for key, seen in (earlier | self._living).items():
+            seen.needed = max(seen.needed, needs.get(key, 0))
+            self._note_step(seen, slots.get(key))
+        # Those of the last look ran together too, and have their final figures only now.
+        together = (
+            _fullest((key, seen.needed) for key, seen in each.items()) for each in (earlier, self._living)
+        )
+        self._needed = max(self._needed, *together)
+        self._saw_several |= len({pid for _, pid in self._living}) > 1
+        alive = [slots[key] for key in self._living if key in slots]
+        held = _fullest((key, slots[key].held - slots[key].parked) for key in self._living if key in slots)
+        self._peak = max(self._peak, held, _fullest(shown.items()))
+        self._process_needed = max([self._process_needed, *needs.values()])
+        self._process_cap = max((slot.cap or 0 for slot in self._slots), default=0)
+        self._refused_cap = next((slot.cap for slot in self._slots if slot.refusals), self._refused_cap)
+        self.note_host(sum(int(each.footprint[1]) for each in processes.values()) * mmap.PAGESIZE)
+        self.is_idle = bool(alive) and all(slot.state in (State.RESTING, State.PARKED) for slot in alive)
+
+    @property
+    def refused_cap(self) -> int | None:
+        """Of the member last seen to be refused. An allocator's own refusals are on no slot: then the largest's."""
+        return self._refused_cap or (
+            max(self._slots, key=lambda slot: slot.peak).cap if self._slots else None
+        )
+
+    def has_changed(self, page: int) -> bool:
+        """Whether any member's slot differs from the last look."""
+        return members.read(page) != self._slots
+
+    def note_host(self, size: int) -> None:
+        self._host_peak = max(self._host_peak, size)
+
+    def news(self) -> dict[str, Any]:
+        """Fields of a `JobRecord`."""
+        totals = self._totals
+        # A process takes the first free slot, so a second was used only while the first was in use too.
+        unseen = [] if self._saw_several else [((_uuid(s), 0), s.needed or s.peak) for s in self._slots]
+        process_needed = max(totals.needed, self._process_needed)
+        return {
+            "cards": list(self._cards or dict.fromkeys(map(_uuid, self._slots))),
+            "process_cap": self._process_cap or None,
+            "peak": max(self._peak, totals.peak) or None,
+            "needed": max(self._needed, process_needed, _fullest(unseen)) or None,
+            "process_needed": process_needed or None,
+            "host_peak": self._host_peak or None,
+            "steps": dict(self._steps),
+            "refusals": totals.refusals,
+            "waits": totals.waits,
+            "wakes": totals.wakes,
+            "waited": totals.waited_seconds,
+            "parked": totals.parked_seconds,
+        }
+
+    def _note_step(self, seen: _Seen, slot: Member | None) -> None:
+        figures = [seen.needed, slot.cap or 0, slot.refusals] if slot else [seen.needed, 0, 0]
+        for program in seen.programs:
+            if program in self._steps or len(self._steps) < _MOST_STEPS:
+                self._steps[program] = list(map(max, figures, self._steps.get(program, figures)))
+
+
+def _uuid(slot: Member) -> str:
+    digits = slot.card.hex()
+    return "-".join(("GPU", digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+
+
+def _programs(pid: int) -> list[str]:
+    """An override holds for a program and for all that it starts."""
+    return _process.lineage(_process.program_name(proc.command(pid)), proc.variable(pid, _env.PROGRAMS))
+
+
+def _fullest(sizes: Iterable[tuple[_Key, int]]) -> int:
+    sums: Counter[str] = Counter()
+    for (card, _), size in sizes:
+        sums[card] += size
+    return max(sums.values(), default=0)

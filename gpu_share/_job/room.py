@@ -1,0 +1,46 @@
+"""The most that a job could be given."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gpu_share import _devices, _ledger
+from gpu_share._job.spec import JobSpec
+from gpu_share._ledger import usage
+from gpu_share._sizes import MIB
+
+# Processes outside the ledger vary a little, and a job that asked for all the rest would then wait for them.
+_LEEWAY = 64 * MIB
+
+
+class Room(NamedTuple):
+    """Bytes on one card, or in the reservation around us."""
+
+    #: Once every reservation has ended. More would mean a wait for processes outside the ledger.
+    size: int
+    total: int
+    #: Without a wait for other people's jobs.
+    now: int = 0
+
+
+def most(spec: JobSpec, own: Collection[str] = ()) -> Room | None:
+    """On the best card for the job; None if no card tells. The reservations named in `own` count as free."""
+    ledger = _ledger.Ledger(spec.settings.state_dir, spec.environ)
+    entries, around = ledger.entries(), ledger.enclosing()
+    rooms = []
+    for card in _devices.allowed(spec.environ):
+        if not card.total or spec.only.objection(card):
+            continue
+        if around:
+            rooms.append(Room(around.get(card.uuid, 0), card.total, around.get(card.uuid, 0)))
+            continue
+        space = usage.survey(card, entries).space
+        ours = sum(entry.record.sizes.get(card.uuid, 0) for entry in entries if entry.name in own)
+        size = space.total - space.outside
+        rooms.append(
+            Room(size, space.total, min(size, space.room + ours) - (_LEEWAY if space.outside else 0))
+        )
+    if not rooms:
+        return None
+    # A job on several cards has the same cap on each.
+    at = min(spec.gpus, len(rooms))
+    return sorted(rooms)[-at]._replace(now=sorted(room.now for room in rooms)[-at])

@@ -1,0 +1,267 @@
+"""Watching over one running job: the witness, its record, and putting back what it needs to stay held.
+
+It imports neither the settings nor pydantic, since a helper runs it for jobs that have no launcher.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpu_share import _caps, _env, _page
+from gpu_share._devices.sampling import Sample
+from gpu_share._history.record import JobRecord, storable
+from gpu_share._history.spool import OpenRecord
+from gpu_share._history.tally import Tally
+from gpu_share._job import recording, refusal
+from gpu_share._job.witness import Uses, Witness
+from gpu_share._ledger import Reservation, members
+from gpu_share._log import log
+from gpu_share._os import detached, proc
+from gpu_share._os.tree import Tree
+from gpu_share._page import Page, folder
+
+# A short job must be seen at all, and an excess twice within a second.
+_BRISK, _BRISK_FOR, _SETTLED = 0.05, 2.0, 0.3
+# While every member rests, a look asks NVML only if the page has changed or a process or thread has been born, as
+# some are when CUDA starts; and else now and then.
+_IDLE, _IDLE_SAMPLE_SECONDS = 0.65, 5.0
+_PUBLISH_SECONDS, _SAVE_SECONDS, _TOUCH_SECONDS = 1.0, 5.0, 60.0
+# For this long, process IDs cannot have gone all the way round.
+_YOUNG_SECONDS = 2
+
+
+class Origin(NamedTuple):
+    """What tells whose a process is."""
+
+    line: list[proc.Process]
+    pages: list[str]
+    reservations: list[str]
+
+    @classmethod
+    def of(cls, pid: int) -> "Origin":
+        """The nearest of a process and its ancestors to name its pages speaks for it. To name none is to leave."""
+        line = proc.ancestry(pid)
+        named = (proc.variable(each.pid, _env.JOB, "?") for each in line)
+        pages = next((text for text in named if text != "?"), "?")
+        return cls(line, pages.split(":"), members.carried(pid)) if pages else cls([], [], [])
+
+
+class Watch:
+    """One job under supervision."""
+
+    def __init__(self, page: Page | None, reservation: Reservation | None, *, strict: bool) -> None:
+        self.page, self.reservation, self.strict = page, reservation, strict
+        self.witnesses, self.expects_guard, self.spares_root = True, False, False
+        #: The identity of the first process, and the host memory limit that it has started.
+        self.root = self.host_job = ""
+        self.awaits_host_job = False
+        #: Where the job's stderr goes, if not to ours.
+        self.log_file: Path | None = None
+        #: Members by ID, where somebody keeps track of them.
+        self.known: Collection[int] = ()
+        self.escapes: list[str] = []
+        self.stopped = False
+        #: Its record in the history, what has been counted for that, and how it ended.
+        self.record: OpenRecord | None = None
+        self.tally = Tally()
+        self.ending: dict[str, Any] = {}
+        #: Whether there is no launcher to say that the cap has refused it.
+        self.names_refusal = False
+        self.since = self._looked = self._sampled = time.monotonic()
+        self.say: Callable[[str], None] = self._say
+        self._older_pid, self._published, self._touched = proc.newest_pid(), self.since, self.since
+        self._saved, self._newest_pid = self.since, 0
+        self._sample: Sample | None = None
+        self._adopter = self._session = 0
+        self._witness: Witness | None = None
+        self._said: set[str] = set()
+
+    def started(self, pid: int, *, adopts: bool, log_file: Path | None) -> None:
+        """The first process is a child of ours. We have its orphans, or with `log_file` it leads a session."""
+        first = proc.process(pid, ended=True)
+        self.root, self.log_file = first.identity if first else "", log_file
+        self._adopter, self._session = os.getpid() if adopts else 0, pid if log_file else 0
+        if self.reservation:
+            self.reservation.started(pid)
+        if self.record:
+            self.record.note(root=self.root)
+
+    def has(self, origin: Origin) -> bool:
+        """Whether a process is the job's. Any one sign may have been lost."""
+        if not origin.line or origin.line[0].name in detached.HELPERS or origin.line[0].pid == os.getpid():
+            return False
+        born = int(self.root.partition("-")[2] or 0)
+        return (
+            bool(self.page and self.page.folder in origin.pages)
+            or bool(self.reservation and self.reservation.name in origin.reservations)
+            or any(
+                each.identity == self.root
+                or each.pid in self.known
+                or (self._session and each.session == self._session)
+                or (self._adopter and each.parent == self._adopter and each.started >= born)
+                for each in origin.line
+            )
+        )
+
+    def tree(self, known: Iterable[str] = ()) -> Tree:
+        """The job's processes, among them those with the `known` identities."""
+        identities = set(known)
+        found = Tree(lambda each: each.identity in identities or self.has(Origin.of(each.pid)), self.root)
+        found.refresh()
+        return found
+
+    @property
+    def due(self) -> float:
+        """When the next look is. All are on one grid, so that many jobs share a sample."""
+        step = _IDLE if self.is_idle else _BRISK if self._looked - self.since < _BRISK_FOR else _SETTLED
+        return (self._looked // step + 1) * step
+
+    @property
+    def is_idle(self) -> bool:
+        return self.tally.is_idle and not (self._witness and self._witness.has_suspects)
+
+    def wants_sample(self, now: float, newest_pid: int) -> bool:
+        return (
+            not (self.is_idle and self.page and newest_pid == self._newest_pid != 0)
+            or now - self._sampled >= _IDLE_SAMPLE_SECONDS
+            or self.tally.has_changed(self.page.descriptor)
+        )
+
+    def look(self, sample: Sample, uses: Uses, newest_pid: int) -> None:
+        """`uses` is the job's own part of `sample`."""
+        if self.page and self.witnesses:
+            self._witness = self._witness or Witness(self.page, expects_guard=self.expects_guard)
+            self._act_on(self._witness.look(uses, proc.pid_of(self.root) if self.spares_root else 0))
+        self._count(uses)
+        # The ledger need not examine other jobs' processes on a card where this job's are known.
+        self._sample = replace(sample, processes=sample.processes | {c: dict(u) for c, u in uses.items()})
+        self._sampled, self._newest_pid = sample.time, newest_pid
+        if sample.time - self._saved >= _SAVE_SECONDS:
+            self._saved = sample.time
+            self.save()
+        self.look_after(sample.time)
+
+    def look_after(self, now: float) -> None:
+        """The part of a look that needs no new sample."""
+        self._looked = now
+        self._restore(now)
+        if self.reservation and self._sample and now - self._published >= _PUBLISH_SECONDS:
+            self._published = now
+            self.reservation.publish(replace(self._sample, time=now))
+
+    def save(self) -> JobRecord | None:
+        """Bring the record up to date, for a job that may yet be killed with us."""
+        return self.record.note(**self._news()) if self.record else None
+
+    def refusing_cap(self) -> tuple[int, str] | None:
+        """The cap that has refused the job, if one has, and its source."""
+        return (
+            refusal.cap(self.page.limits, self.tally.refused_cap)
+            if self.page and self.page.refusals
+            else None
+        )
+
+    def _count(self, uses: Uses) -> None:
+        others = self.known or ([proc.pid_of(self.root)] if self.root else [])
+        by_uuid = {card.uuid: each for card, each in uses.items()}
+        self.tally.look(self.page.descriptor if self.page else None, by_uuid, others)
+
+    def _news(self) -> dict[str, Any]:
+        """`set` may have changed the cap."""
+        changed = self.page.limits.job_limit if self.page and self.page.generation > 0 else None
+        cap = _caps.lowest([changed], 0, _caps.ANY_CARD) if changed else None
+        terms = {"cap": cap[0], "cap_source": storable(cap[1])} if cap else {}
+        return {**self.tally.news(), **terms, "escapes": self.escapes, **self.ending}
+
+    def conclude(self) -> None:
+        """The first process has ended, so what was seen once will not be seen again."""
+        if self._witness:
+            self._act_on(self._witness.look({}))
+        self._count({})
+
+    def survivors(self) -> list[str]:
+        """The identities of the job's living processes. A short job's are among the newest, which spares a walk."""
+        if not (self.root and (self.page or self.reservation)):
+            return []
+        newest = proc.newest_pid()
+        young = (
+            time.monotonic() - self.since < _YOUNG_SECONDS and newest and 0 <= newest - self._older_pid < 500
+        )
+        living = filter(
+            None, map(proc.process, range(self._older_pid + 1, newest + 1) if young else proc.pids())
+        )
+        born = int(self.root.partition("-")[2])
+        return [each.identity for each in living if each.started >= born and self.has(Origin.of(each.pid))]
+
+    def close(self, *, remove: bool) -> None:
+        """Let go of the page and the reservation, and with `remove` take them away unless somebody holds them."""
+        if self.record:
+            recording.end(self.record, **self._news())
+        if self.reservation:
+            self.reservation.release(remove=remove)
+        if self.page:
+            _page.discard(self.page)
+            if remove and not folder.is_held(self.page.folder):
+                folder.remove(self.page.folder)
+
+    def _act_on(self, escapes: list[str]) -> None:
+        self.escapes += escapes
+        for escape in escapes:
+            self.say(escape + (". The job is stopped because of GPU_SHARE_STRICT" if self.strict else ""))
+        if escapes and self.strict:
+            self.stopped = True
+            self.tree().kill()
+
+    def _restore(self, now: float) -> None:
+        steps = {
+            "the job's control page": self.page.restore if self.page else None,
+            "the job's record in the ledger": self.reservation.restore if self.reservation else None,
+            "the watcher of the job's RAM": self._revive_ram_watcher,
+        }
+        for what, restore in steps.items():
+            try:
+                if restore and restore():
+                    self._say_once(f"{what} had gone, and is back")
+            except OSError as error:
+                if self._is_news(message := f"{what} has gone and cannot be brought back: {error}"):
+                    self._act_on([message])
+        if self.page and now - self._touched >= _TOUCH_SECONDS:
+            self._touched = now
+            self.page.touch()
+
+    def _revive_ram_watcher(self) -> bool:
+        if not (self.host_job or self.awaits_host_job):
+            return False
+        from gpu_share._host_memory import job
+
+        if not self.host_job:  # the first process starts it, and then execs with the variable
+            text = proc.variable(proc.pid_of(self.root), _env.HOST_JOB)
+            self.host_job = text if f",{self.root}," in text else ""
+        if not job.lacks_watcher(self.host_job):
+            return False
+        with self.log_file.open("ab") if self.log_file else open(os.dup(2), "wb") as stderr:
+            self.host_job = job.revive(self.host_job, stderr.fileno())
+        return True
+
+    def _is_news(self, message: str) -> bool:
+        is_new = message not in self._said
+        self._said.add(message)
+        return is_new
+
+    def _say_once(self, message: str) -> None:
+        if self._is_news(message):
+            self.say(message)
+
+    def _say(self, message: str) -> None:
+        if self.log_file is None:
+            log.error("%s", message)
+            return
+        with (
+            contextlib.suppress(OSError),
+            self.log_file.open("a", encoding="utf-8", errors="replace") as file,
+        ):
+            file.write(f"gpu-share: {message}\n")

@@ -1,0 +1,159 @@
+"""Every way of starting a job leaves one record."""
+
+import signal
+import stat
+import sys
+
+import pytest
+
+from gpu_share._history import Selection, queries, spool
+from history.clerk import MIB
+from job.desk import ESCAPE, STRICT
+from ledger.site import eventually, kill_group
+
+CAPPED = {"GPU_SHARE_MEMORY_LIMIT": "2GiB"}
+PYTHON_TAKES = "from rig import cuda; cuda.start(); cuda.allocate(700); "
+
+
+def test_a_run_leaves_its_figures_where_only_its_owner_can_read_them(desk):
+    desk.command("run", "--memory", "2GiB", "--label", "Łódź'; --", "take", "1000", umask=0)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in spool.folder_of(desk.path).iterdir()] == [0o600]
+    (job,) = desk.jobs()
+    assert job | {"id": 0, "started": 0, "run_seconds": 0, "host_peak": 0} == {
+        **dict.fromkeys(("id", "started", "run_seconds", "host_peak", "status"), 0),
+        **dict.fromkeys(("refusals", "waits", "wakes", "waited_seconds", "parked_seconds"), 0),
+        **dict.fromkeys(("peak", "needed"), 1000 * MIB),
+        "program": "take",
+        "label": "Łódź'; --",
+        "command": "take 1000",
+        "cards": [desk.gpu.uuid()],
+        "outcome": "succeeded",
+        "reason": None,
+        "cap": 2048 * MIB,
+        "cap_source": "--memory 2GiB",
+        "escapes": [],
+    }
+    assert job["run_seconds"] > 0
+    assert stat.S_IMODE(desk.path.stat().st_mode) == 0o600
+    assert not spool.waiting(desk.path)
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-reserve",)])
+def test_a_job_that_its_cap_refuses_ends_with_a_line_that_names_the_cap(desk, flags):
+    done = desk.command("run", *flags, "--memory", "2GiB", "take", "3000", check=False)
+    assert done.stderr.splitlines() == [
+        "CUDA error 2",
+        "gpu-share: the cap of 2,048 MiB refused the job memory after it had reached 300 MiB; "
+        "use less, or raise --memory 2GiB",
+    ]
+    (job,) = desk.jobs()
+    assert (done.returncode, job["outcome"], job["status"], job["refusals"]) == (1, "refused", 1, 1)
+
+
+def test_the_line_names_the_override_that_refused_a_step(desk):
+    done = desk.shell("take 1500; exit", env={"GPU_SHARE_MEMORY_LIMIT__TAKE": "1GiB"}, check=False)
+    assert "the cap of 1,024 MiB" in done.stderr
+    assert "as GPU_SHARE_MEMORY_LIMIT__TAKE" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome", "status", "reason"),
+    [
+        ("pass", "succeeded", 0, None),
+        ("raise SystemExit(7)", "failed", 7, None),
+        ("{}[0]", "failed", 1, "KeyError"),
+    ],
+)
+def test_the_variable_alone_leaves_a_record_with_the_exit_status(desk, ending, outcome, status, reason):
+    desk.python(PYTHON_TAKES + ending, env=CAPPED, check=False)
+    (job,) = desk.jobs()
+    assert (job["outcome"], job["status"], job["reason"]) == (outcome, status, reason)
+    assert (job["peak"], job["cap"], job["cards"]) == (1000 * MIB, 2048 * MIB, [desk.gpu.uuid()])
+    assert job["host_peak"] > 10 * MIB
+
+
+def test_a_process_has_one_record_through_new_settings_forks_and_children(desk):
+    code = f"""
+        import gpu_share, os, subprocess, sys
+        gpu_share.apply(memory_limit="3GiB")
+        gpu_share.apply(memory_limit="2GiB", reserve=True)
+        if not os.fork():
+            sys.exit(5)
+        os.wait()
+        subprocess.run([sys.executable, "-c", "import gpu_share; gpu_share.apply(); {PYTHON_TAKES}"], check=True)
+        assert "sqlite3" not in sys.modules
+    """
+    desk.python(code, env={})
+    (job,) = desk.jobs()
+    assert (job["outcome"], job["cap"], job["peak"]) == ("succeeded", 2048 * MIB, 1000 * MIB)
+
+
+def test_processes_that_run_together_add_up_and_those_in_turn_do_not(desk):
+    desk.write(
+        "jobs", "take 900; take 700\nmkfifo gate; take 900 hold <gate | (exec 3>gate; read _; take 700)\n"
+    )
+    desk.command("batch", "jobs", "-j", "1", "--memory", "2GiB")
+    assert [job["needed"] // MIB for job in desk.jobs(2)] == [900, 1600]
+
+
+def test_a_job_killed_with_its_launcher_is_lost_and_keeps_its_peak(desk):
+    job = desk.hold("2GiB", uses=1000)
+    assert [each["outcome"] for each in queries.jobs(desk.path, Selection(), None)] == ["running"]
+    kill_group(job)
+    assert [(each["outcome"], each["peak"]) for each in desk.jobs()] == [("lost", 1000 * MIB)]
+
+
+def test_waits_timeouts_and_signals_are_told_apart(desk):
+    first = desk.hold("6GiB")
+    desk.command("run", "--memory", "6GiB", "--no-wait", "true", check=False)
+    second = desk.queue("6GiB")
+    first.send_signal(signal.SIGTERM)
+    second.communicate()
+    interrupted, refused, waited = desk.jobs(3)
+    assert (interrupted["outcome"], interrupted["status"], interrupted["waits"]) == ("interrupted", -15, 0)
+    assert refused["outcome"] == "not-started"
+    assert "no room for 6,144 MiB" in refused["reason"]
+    assert (waited["outcome"], waited["waits"]) == ("succeeded", 1)
+    assert waited["waited_seconds"] > 0
+
+
+def test_a_process_that_outlives_the_launcher_keeps_the_record_open(desk):
+    desk.shell("mkfifo gate; (read _ <gate; take 1200) >/dev/null 2>&1 &")
+    assert queries.jobs(desk.path, Selection(), None)[0]["outcome"] == "running"
+    (desk.gpu.folder / "gate").write_text("\n")
+    assert [(job["outcome"], job["peak"]) for job in desk.jobs()] == [("succeeded", 1200 * MIB)]
+
+
+def test_an_escape_is_on_record(desk):
+    desk.start_shell(ESCAPE, env=STRICT).wait()
+    (job,) = desk.jobs()
+    assert job["outcome"] == "stopped"
+    assert "without the guard" in job["escapes"][0]
+
+
+def test_profile_and_an_uncapped_run_leave_records(desk):
+    desk.command("profile", "take", "1000", "hold", env=CAPPED, input="")
+    desk.command("run", "true")
+    assert [(job["program"], job["outcome"]) for job in desk.jobs(2)] == [
+        ("take", "succeeded"),
+        ("true", "ended"),
+    ]
+
+
+def test_a_full_disk_fails_no_job(desk):
+    script = 'mkdir full; mount -t tmpfs -o size=4k none full; head -c 4096 /dev/zero >full/x; exec "$@"'
+    prefix = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    job = desk.start(
+        "--memory", "2GiB", "take", "1000", prefix=prefix, env={"GPU_SHARE_HISTORY": "full/h.db"}
+    )
+    assert "not recorded" in job.communicate()[1]
+    assert job.returncode == 0
+
+
+def test_off_leaves_nothing_and_the_default_is_in_the_users_state_folder(desk):
+    state = desk.gpu.folder / "state"
+    argv = [sys.executable, "-m", "gpu_share", "run", "--memory", "1GiB", "true"]
+    desk.gpu.run(argv, env=desk.variables | {"GPU_SHARE_HISTORY": "off", "XDG_STATE_HOME": state})
+    assert not state.exists()
+    desk.gpu.run(argv, env=desk.variables | {"GPU_SHARE_HISTORY": None, "XDG_STATE_HOME": state})
+    assert eventually(lambda: queries.jobs(state / "gpu-share/history.db", Selection(), None))
