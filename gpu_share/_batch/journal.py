@@ -95,7 +95,7 @@ class Journal:
         earlier = path.is_file() and path.stat().st_size > 0
         if earlier:
             _refuse_if_foreign(path)
-        succeeded = read_state(path) if earlier and self._resume else set()
+        succeeded = read_state(path) | _still_carried(path) if earlier and self._resume else set()
         if earlier and not self._resume:
             with contextlib.suppress(SettingsError):  # a later version's
                 self._carried = set(_successes(path)[0])
@@ -118,19 +118,23 @@ class Journal:
 
 
 def read_state(path: Path) -> set[str]:
-    """The keys of the jobs whose latest run succeeded."""
+    """The keys of the jobs that succeeded in the last run, or in those that it resumed."""
     found, damaged = _successes(path)
     if damaged:
         log.warning("passing over damaged lines in %s (%d); their jobs run again", path, damaged)
-    if earlier := sum(found.values()):
+    return {key for key, is_carried in found.items() if not is_carried}
+
+
+def _still_carried(path: Path) -> set[str]:
+    if keys := {key for key, is_carried in _successes(path)[0].items() if is_carried}:
         log.info(
-            "skipping also the %d that succeeded before the last run, which did not come to them", earlier
+            "skipping also the %d that succeeded before the last run, which did not come to them", len(keys)
         )
-    return set(found)
+    return keys
 
 
 def _successes(path: Path) -> tuple[dict[str, bool], int]:
-    """Those keys, each with whether it is from an earlier run than the last; and the number of damaged lines."""
+    """The jobs that succeeded, each with whether it was carried over; and the number of damaged lines."""
     latest, damaged = {}, 0
     with path.open("rb") as file:
         _check_header(_entry(file.readline(_LONGEST_LINE)), path)

@@ -4,6 +4,8 @@ import contextlib
 import os
 import signal
 
+from gpu_share._os.sigwait import Received, Waiter
+
 _ENDING = ("HUP", "INT", "QUIT", "TERM")
 _RELAYED = (*_ENDING, "USR1", "USR2", "ALRM", "WINCH", "CONT")
 _FROM_KERNEL = 0x80
@@ -24,7 +26,7 @@ class Signals:
         # Were it ignored, the kernel would discard the job's status.
         self._handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-        self._has_waited = False
+        self._waiter, self._has_waited = Waiter(self._awaited), False
 
     def block(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
@@ -38,9 +40,9 @@ class Signals:
         """Wait for a signal or a child's end, at most `seconds`, and pass on what `child` has not had itself."""
         # The first time the child may have ended already, with nobody to hear of it.
         wait, self._has_waited = seconds if self._has_waited and not self._noted else 0, True
-        received = signal.sigtimedwait(self._awaited, wait)
-        if received and received.si_signo != signal.SIGCHLD and received.si_pid != child:
-            self._pass_on(received.si_signo, child, has_had_it=_went_to_the_group(received, child))
+        received = self._waiter.wait(wait)
+        if received and received.number != signal.SIGCHLD and received.sender != child:
+            self._pass_on(received.number, child, has_had_it=_went_to_the_group(received, child))
         while self._noted:
             number = self._noted.pop(0)
             from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
@@ -54,12 +56,12 @@ class Signals:
                 os.kill(child, number)
 
 
-def _went_to_the_group(received: "signal.struct_siginfo", child: int | None) -> bool:
+def _went_to_the_group(received: Received, child: int | None) -> bool:
     """The terminal signals the whole process group, and a second Ctrl-C would cut a job's clean-up short."""
-    if not child or received.si_code != _FROM_KERNEL or os.getpgid(child) != os.getpgrp():
+    if not child or received.code != _FROM_KERNEL or os.getpgid(child) != os.getpgrp():
         return False
     # A hang-up goes to the session's leader alone.
-    return received.si_signo != signal.SIGHUP or os.getsid(0) != os.getpid()
+    return received.number != signal.SIGHUP or os.getsid(0) != os.getpid()
 
 
 def _in_foreground() -> bool:

@@ -36,8 +36,7 @@ def explain(budget: ProcessBudget, framework: str, device: int | None, requested
         return job_is_full or (
             f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not the card, which has "
             f"{mib(free)} free. After {mib(cap.size - most)} for the context and libraries, {framework} has "
-            f"{mib(room)} of it left. Use less, or raise {cap.source}."
-            + (OWN_LIMIT if is_own_limit else "")
+            f"{mib(room)} of it left. Use less, or raise {cap.source}." + (OWN_LIMIT if is_own_limit else "")
         )
 
 

@@ -91,3 +91,19 @@ def test_damage_never_passes_for_success(tmp_path_factory, damage):
     path = tmp_path_factory.getbasetemp() / "damaged.jsonl"
     path.write_bytes(SAMPLE.read_bytes() + damage)
     assert journal.read_state(path) == SUCCEEDED
+
+
+def test_a_forgotten_resume_loses_only_the_jobs_that_were_started_again(desk):
+    at = desk()
+    lines = [
+        "echo one >> ran; if test -e again; then kill -INT $PPID; sleep 60; fi",
+        "echo two >> ran",
+        "false",
+    ]
+    at.run(lines, "-j", "1")
+    (at.folder / "again").touch()
+    assert "Add --resume" in at.run(lines, "-j", "1").stdout
+    (at.folder / "again").unlink()
+    done = at.run(lines, "-j", "1", "--resume")
+    assert at.read("ran") == ["one", "two", "one", "one"]
+    assert "the 1 that succeeded before the last run" in done.stderr

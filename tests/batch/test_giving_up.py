@@ -1,0 +1,42 @@
+"""Jobs that more memory or more time would not help."""
+
+import shlex
+import sys
+
+import pytest
+
+from batch.jobs import holding
+from gpu_share._runtime.diagnosis import OWN_LIMIT
+from ledger.site import Site, eventually
+
+
+def test_retrying_stops_at_a_limit_that_the_batch_does_not_raise(desk):
+    variables = {"GPU_SHARE_MEMORY_LIMIT__NICE": "1GiB"}
+    (job,) = desk().jobs([f"true; nice {holding(1500)}"], "--memory", "2GiB", "--retry-oom", env=variables)
+    assert job["attempts"] == 2
+    assert "would not help, since it is held by GPU_SHARE_MEMORY_LIMIT=1GiB" in job["reason"]
+
+
+@pytest.mark.framework
+def test_retrying_stops_at_a_fraction_that_the_program_sets(desk):
+    code = "import torch; torch.cuda.set_per_process_memory_fraction(0.05); torch.empty(600 << 18, device='cuda')"
+    at = desk()
+    (job,) = at.jobs(
+        [shlex.join([sys.executable, "-c", code])], "--memory", "2GiB", "--retry-oom", framework="torch"
+    )
+    assert OWN_LIMIT in (at.folder / job["log"]).read_text()
+    assert job["attempts"] == 1
+    assert "the program sets a lower limit itself" in job["reason"]
+
+
+def test_reserve_timeout_and_priority_reach_a_batchs_jobs(desk):
+    at = desk()
+    site = Site(at.gpu)
+    site.hold("4GiB")
+    lines = ["--memory 6GiB true", "sleep 0.5", "true"]
+    jobs = at.jobs(lines, "--memory", "3GiB", env={"GPU_SHARE_RESERVE_TIMEOUT": "0.2"})
+    assert [job["outcome"] for job in jobs] == ["failed", "succeeded", "succeeded"]
+    assert jobs[0]["reason"].startswith("no room after 0.2 s")
+    at.start(["--memory 6GiB true"], "--priority", "7", "--label", "night")
+    (waiting,) = eventually(lambda: [record for record in site.records() if not record.held])
+    assert (waiting.priority, waiting.label) == (7, "night")
