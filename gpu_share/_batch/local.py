@@ -90,7 +90,7 @@ class LocalExecutor:
         except BusyError as error:  # to wait in there would make us deaf to Ctrl-C
             self.obstacle = str(error)
             return False
-        except SettingsError as error:  # it cannot fit in the reservation around us; other jobs may
+        except (SettingsError, _ledger.CancelledError) as error:  # or too large for the reservation around us
             return self._give_up(attempt, str(error))
         except GpuShareError:
             self._leave_queue()

@@ -19,6 +19,8 @@ from gpu_share._errors import GpuShareError, SettingsError
 Outcome = Literal["succeeded", "failed", "interrupted", "skipped", "not_started"]
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Success, and an end that somebody asked for, as the job or its shell reports it.
+_FINAL = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
 _TICK_SECONDS = 0.1
 
 
@@ -125,7 +127,7 @@ class Scheduler:
         for attempt, ending in ended:
             self.running.remove(attempt)
             self._planner.note_ending()
-            may_retry = self._retry_oom and ending.status != 0
+            may_retry = self._retry_oom and ending.status not in _FINAL
             given_up = retries.in_vain(attempt, ending) if may_retry else None
             results.append(
                 self._score(attempt, "succeeded" if ending.status == 0 else "failed", ending, given_up)

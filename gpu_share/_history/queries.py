@@ -45,8 +45,9 @@ class Runs(NamedTuple):
 
 
 def counters(path: Path) -> list[Counters]:
+    """In the order in which each first had anything to count."""
     with _reading(path) as database:
-        return [Counters(*row) for row in database.execute("SELECT * FROM counters ORDER BY label, card")]
+        return [Counters(*row) for row in database.execute("SELECT * FROM counters ORDER BY rowid")]
 
 
 def jobs(path: Path, selection: Selection, limit: int | None) -> list[dict[str, Any]]:

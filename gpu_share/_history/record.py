@@ -20,7 +20,12 @@ OUTCOMES = (
     "running",
 )
 
-_ASKED_TO_END = (-signal.SIGINT, -signal.SIGTERM, -1)  # the last is SIGHUP, which Windows lacks
+_ASKED_TO_END = (
+    -signal.SIGINT,
+    -signal.SIGTERM,
+    128 + signal.SIGTERM,
+    -1,
+)  # -1 is SIGHUP, which Windows lacks
 _LONGEST_TEXT, _MOST_NOTES = 500, 10
 # Several processes may each know a part of these, and none of them ever falls.
 _RISING = (
