@@ -30,6 +30,7 @@ FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy")
 LIBRARIES = (
     "tensorflow_basics",
     "keras_resnet",
+    "tensorflow_basics tensorflow_training",
     "tensorflow_basics tensorflow_libraries",
     "jax_basics",
     "jax_basics jax_libraries",
@@ -149,10 +150,19 @@ def trials(bench: Bench, options: Namespace) -> None:
     cases = []
     for mode in bench.modes(PRODUCT, LEAN, PEER):
         cases += [
-            late_libraries(name, mode) for name in (*FRAMEWORKS, "onnx") if mode != PEER or name == "torch"
+            late_libraries(name, mode)
+            for name in ("torch", "jax", "cupy", "onnx")
+            if mode != PEER or name == "torch"
         ]
         cases += [case("sized_from_free", mode), case("big_stack", mode), case("big_stack", mode, 3072)]
     cases += [late_libraries("torch", allocator=name) for name in ("expandable", "async")]
+    cases += [
+        case(
+            "tensorflow_fill free_a_little tensorflow_basics tensorflow_training",
+            name="late training, tensorflow",
+        ),
+        replace(late_libraries("tensorflow"), cap=3072),
+    ]
     cases += [case(f"{name}_fraction {name}_fill") for name in ("torch", "tensorflow")]
     show_answers(bench, chosen([*cases, case("sized_from_nvidia_smi")], options))
 
@@ -164,11 +174,11 @@ def reserves(bench: Bench, options: Namespace) -> None:
     fixed = {"GPU_SHARE_OVERHEAD": f"{overhead}MiB", "GPU_SHARE_ALLOW_GROWTH": "false"}
     cases = [case(steps, mode, share + overhead, **fixed) for steps in LIBRARIES for mode in (PRODUCT, LEAN)]
     cases = chosen(cases, options)
-    contexts = [case("context", mode) for mode in (PRODUCT, LEAN)]
-    default, lean, *results = run_all(bench, contexts + cases)
-    print(f"a context: {default.peak} MiB, and {lean.peak} with LEAN_CONTEXT")
+    results = run_all(bench, [case("context", mode) for mode in (PRODUCT, LEAN)] + cases)
+    contexts = {mode: results.pop(0).answer["taken"] for mode in (PRODUCT, LEAN)}
+    print(f"a context: {contexts[PRODUCT]} MiB, and {contexts[LEAN]} with LEAN_CONTEXT")
     for each, result in zip(cases, results, strict=True):
-        taken = result.peak - share - (lean if each.mode == LEAN else default).peak
+        taken = result.peak - share - contexts[each.mode]
         print(
             f"{each.name:40} {each.mode:10} {result.end + result.errors[-300:] if result.status else taken}"
         )

@@ -44,8 +44,7 @@ def free_a_little() -> None:
 
 
 def kraken() -> Answer:
-    # Its libraries import these if they are installed, which they are not where kraken is used.
-    sys.modules.update(dict.fromkeys(("tensorflow", "transformers", "jax")))
+    sys.modules.update(tensorflow=None)  # its model reader would import that, just because it is installed
     from kraken.kraken import cli
 
     with tempfile.TemporaryDirectory() as folder:
@@ -169,14 +168,19 @@ def tensorflow_basics() -> None:
 
 
 def tensorflow_libraries() -> None:
+    tensorflow_training()
     tf = _tensorflow()
-    import keras
-
     square = tf.random.normal((256, 256))
     tf.signal.fft(tf.cast(square @ square, tf.complex64)).numpy()
     tf.linalg.eigh(square @ tf.transpose(square))[0].numpy()
     tf.linalg.inv(square).numpy()
     tf.sort(square).numpy()
+
+
+def tensorflow_training() -> None:
+    tf = _tensorflow()
+    import keras
+
     layers = [keras.layers.Conv1D(8, 3), keras.layers.BatchNormalization(), keras.layers.LSTM(8)]
     model = keras.Sequential(layers)
     model.compile("adam", "mse")

@@ -6,11 +6,28 @@ from dataclasses import dataclass
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
 
-# What each framework's libraries take beside the context. `benchmarks/smallest_caps.py reserves` measures it.
-TENSORFLOW_RESERVE = 192 * MIB
-JAX_RESERVE = 224 * MIB
-ONNX_RUNTIME_RESERVE = 192 * MIB
 _FOR_LIBRARIES = 384 * MIB
+_PAGE = 2 * MIB
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """What a final limit leaves beside the context, for the libraries that its framework starts later."""
+
+    #: Enough for the usual ones.
+    least: int
+    #: Enough for all of them. Only a large cap can spare it.
+    most: int = 0
+
+    def out_of(self, room: int) -> int:
+        return max(self.least, min(self.most, room // 7 // _PAGE * _PAGE))
+
+
+# `benchmarks/smallest_caps.py reserves` measures these.
+TENSORFLOW_RESERVE = Reserve(192 * MIB, 352 * MIB)
+JAX_RESERVE = Reserve(224 * MIB)
+# One session's. The arena is trimmed before each further one.
+ONNX_RUNTIME_RESERVE = Reserve(192 * MIB)
 
 
 @dataclass(frozen=True)
@@ -19,8 +36,8 @@ class OwnAllocator(Allocator):
 
     #: When the driver refuses, it frees its cache and tries again. So it needs no limit below the cap.
     retries: bool = False
-    #: For a limit that is final: the bytes to leave beside the context for the libraries that it starts later.
-    reserve: int | None = None
+    #: For a limit that is final.
+    reserve: Reserve | None = None
     #: Frees the cache, on another thread, while the program is inside a call that the guard would have to refuse.
     give_back: Callable[[], None] | None = None
     #: Part of the path of the libraries that hold its lock. It is not asked for a call that comes from them.

@@ -1,5 +1,7 @@
 """ONNX Runtime's arenas on one GPU. Its limit is per arena, so sessions share one where they can."""
 
+import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +9,10 @@ from gpu_share._sizes import MIB
 from gpu_share_adapters._hints import ONNX_RUNTIME_RESERVE, OwnAllocator
 
 CUDA = "CUDAExecutionProvider"
+SHARING = "session.use_env_allocators"
 _STRATEGIES = {"kNextPowerOfTwo": 0, "kSameAsRequested": 1}
 _LEAST_ARENA = 2 * MIB
+_FATAL = 4
 # The serialised model y = Expand(x: float[1], s: int64[1]), which allocates as much as it is told to.
 _EXPAND = bytes.fromhex(
     "08073a470a110a01780a01731201792206457870616e641201675a0f0a0178120a0a08080112040a0208015a0f0a0173"
@@ -28,6 +32,8 @@ class Arenas:
         self.size: int | None = None
         self.shared = 0
         self.private: list[int] = []
+        #: The compiled sessions that use the shared arena.
+        self.sharers: list[weakref.ref[Any]] = []
 
     def room(self, *, guarded: bool) -> int:
         """The most that a new arena may have. The guard bounds the sum; without it the limits must add up."""
@@ -48,12 +54,26 @@ class Arenas:
         if at_once and size > _LEAST_ARENA:
             self._expand(size - _LEAST_ARENA, ort.RunOptions())
 
+    def add_sharer(self, session: Any) -> None:
+        self.sharers = [weakref.ref(session), *(each for each in self.sharers if each())]
+
     def trim(self, keep: int = 0) -> None:
-        """Free the shared arena's unused regions, all of them. It does that only at the end of a run."""
-        if self.shared:
-            options = self._ort.RunOptions()
-            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{self._device}")
+        """Free the shared arena's unused regions, all of them. It does that only at the end of a run.
+
+        A new session needs room for its own cuBLAS and cuDNN, just when there is none. So one of the program's
+        is run instead, and told to stop before its first node.
+        """
+        if not self.shared:
+            return
+        options = self._ort.RunOptions()
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{self._device}")
+        session = next(filter(None, (each() for each in self.sharers)), None)
+        if session is None:
             self._expand(0, options)
+            return
+        options.terminate, options.log_severity_level = True, _FATAL
+        with contextlib.suppress(self._ort.capi._pybind_state.Fail):
+            session.run([session.outputs_meta[0].name], {}, options)
 
     def _expand(self, size: int, run_options: Any) -> None:
         import numpy  # a dependency of ONNX Runtime, not of ours
@@ -74,9 +94,9 @@ class Arenas:
 
 def use_shared_arena(options: Any, *, wanted: bool = True) -> None:
     """Set the entry in SessionOptions only if it differs, since overwriting one prints a warning."""
-    key, value = "session.use_env_allocators", str(int(wanted))
-    if config_entry(options, key) != value:
-        options.add_session_config_entry(key, value)
+    value = str(int(wanted))
+    if config_entry(options, SHARING) != value:
+        options.add_session_config_entry(SHARING, value)
 
 
 def config_entry(options: Any, key: str) -> str:

@@ -9,13 +9,17 @@ from types import ModuleType
 from typing import Any
 
 from gpu_share import adapter
-from gpu_share_adapters._onnx_arenas import CUDA, Arenas, config_entry, use_shared_arena
+from gpu_share_adapters._onnx_arenas import CUDA, SHARING, Arenas, config_entry, use_shared_arena
 from gpu_share_adapters._patching import annotated, wrap
 
 _OTHER_GPU_PROVIDERS = ("Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu")
 _RESERVING = "session.use_device_allocator_for_initializers"
-_ARENA_IS_FULL = "is smaller than requested bytes"
-_MEMORY_ERRORS = (_ARENA_IS_FULL, "Failed to allocate memory", "out of memory")
+_MEMORY_ERRORS = (
+    "is smaller than requested bytes",
+    "Failed to allocate memory",
+    "out of memory",
+    "ALLOC_FAILED",
+)
 _TOO_LATE = "a session was on the GPU before the cap was set; call gpu_share.apply() before the first one"
 
 Options = dict[str, str]
@@ -70,6 +74,9 @@ class Adapter(adapter.Adapter):
             self._report(session.get_providers(), unbounded, asked=options is not None)
             if CUDA in session.get_providers():
                 weakref.finalize(session._sess, claims.pop_all().close)
+                arenas = self._arenas.get(_device(session))
+                if arenas and config_entry(session._sess_options, SHARING) == "1":
+                    arenas.add_sharer(session._sess)
 
     def _chosen(self, providers: Any, provider_options: Any) -> dict[str, Options]:
         """The options of each provider, as text. ONNX Runtime's own reader raises its own errors."""
@@ -95,6 +102,8 @@ class Adapter(adapter.Adapter):
             if not self.budget.guarded:
                 # cuDNN's search takes its workspace past the arena's limit, and by default most of the free memory.
                 options.setdefault("cudnn_conv_use_max_workspace", "0")
+            elif arenas.sharers and self.budget.allow_growth:
+                arenas.trim()  # its cuBLAS and cuDNN need room, and the guard cannot ask the arena from inside it
             room = arenas.room(guarded=self.budget.guarded)
             # A captured graph goes on using addresses that it has given back to the arena.
             private = options.get("enable_cuda_graph", "0").lower() in ("1", "true") or 0 < int(own) < room
@@ -164,12 +173,12 @@ class Adapter(adapter.Adapter):
             self.budget.no_gpu("its sessions do not ask for the CUDA provider")
 
     def _on_run(self, original: Callable[..., Any], session: Any, *arguments: Any, **named: Any) -> Any:
-        """An arena never joins its regions, so it can refuse a block although most of it is unused."""
+        """An arena never joins its regions, so a block can be refused although most of the arena is unused."""
         try:
             return original(session, *arguments, **named)
         except Exception as error:
             arenas = self._arenas.get(_device(session))
-            if not (arenas and arenas.shared and _ARENA_IS_FULL in str(error) and self.budget.allow_growth):
+            if not (arenas and arenas.shared and _is_about_memory(error) and self.budget.allow_growth):
                 self._explain(error, session)
                 raise
         arenas.trim()
@@ -180,11 +189,15 @@ class Adapter(adapter.Adapter):
             raise
 
     def _explain(self, error: Exception, session: Any) -> None:
-        if any(sign in str(error) for sign in _MEMORY_ERRORS):
+        if _is_about_memory(error):
             device = _device(session)
             error.args = (
                 annotated(str(error).rstrip(), lambda: self.budget.explain(None if device < 0 else device)),
             )
+
+
+def _is_about_memory(error: Exception) -> bool:
+    return any(sign in str(error) for sign in _MEMORY_ERRORS)
 
 
 def _device(session: Any) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from gpu_share import _import_hook, adapter
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
-from gpu_share_adapters._hints import OwnAllocator
+from gpu_share_adapters._hints import OwnAllocator, Reserve
 from gpu_share_adapters._patching import wrap
 
 _LIMIT = "FLAGS_gpu_memory_limit_mb"
@@ -80,7 +80,7 @@ class Adapter(adapter.Adapter):
             functools.partial(self._held, device),
             live,
             trim=trim,
-            reserve=0,
+            reserve=Reserve(0),
             give_back=give_back,
             library="paddle",
         )

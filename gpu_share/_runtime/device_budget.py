@@ -168,7 +168,7 @@ class DeviceBudget:
             return size
         # What other allocators only cache, they give back.
         cached = sum(each.cache() for each in self.allocators if each.hints.give_back)
-        reserve = _caps.LIBRARIES if hints.reserve is None else hints.reserve
+        reserve = _caps.LIBRARIES if hints.reserve is None else hints.reserve.out_of(size + cached)
         return max(size + cached - reserve, min(size // 2, _caps.LEAST_SHARE), 2 * MIB)
 
     def breach(self) -> tuple[str, str] | None:

@@ -57,7 +57,9 @@ def test_the_adapter_alone_holds_the_cap(run, framework):
 
 @pytest.mark.parametrize("framework", USUAL_ERRORS)
 def test_libraries_start_after_the_cap_was_filled(run, framework):
-    assert run(f"{framework}_fill free_a_little {framework}_libraries")["data"] >= 1024
+    """TensorFlow gives nothing back, and only a larger cap can spare the room for its cuSOLVER."""
+    cap = 3072 if framework == "tensorflow" else 2048
+    assert run(f"{framework}_fill free_a_little {framework}_libraries", cap=cap)["data"] >= 1024
 
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])

@@ -90,3 +90,23 @@ def test_onnx_runtimes_arena_makes_way_for_a_kernel(simulate):
     assert (said["kernel"], said["small"]) == (None, None)
     assert "your cap of 2,048 MiB" in said["large"]
     assert gpu.peak() <= 2048
+
+
+def test_onnx_runtimes_arena_makes_way_for_another_session_and_needs_none_to_do_so(simulate):
+    code = """
+        from onnxruntime.capi import _pybind_state
+        def session():
+            return onnxruntime.InferenceSession(models.hungry(), providers=["CUDAExecutionProvider"])
+        first = session()
+        models.take(first, 1400)
+        before = views()[0]
+        second = session()
+        say(free=[before, views()[0]])
+        del second, _pybind_state.InferenceSession
+        models.take(first, 1400)
+        say(freed=gpu_share.trim() // MIB, again=refusal(lambda: models.take(first, 1400)))
+    """
+    said = run(simulate(), "onnxruntime", code, cap=2048)
+    assert said["free"][1] - said["free"][0] >= 1400
+    assert (said["freed"] >= 1400, said["again"]) == (True, None)
+    assert "terminate" not in said["stderr"]

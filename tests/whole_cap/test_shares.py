@@ -45,7 +45,7 @@ def test_a_final_limit_leaves_only_the_real_context_and_a_reserve_for_libraries(
         kept.pop()
         say(late=refusal(product))
     """
-    said = run(gpu, framework, code, cap=(cap := context + reserve // MIB + share))
+    said = run(gpu, framework, code, cap=(cap := context + reserve.least // MIB + share))
     assert share - 48 <= said["data"] <= share
     assert said["before"] == pytest.approx([share, share], abs=4)
     assert said["after"][0] <= said["after"][1] <= share - said["data"]
@@ -189,3 +189,8 @@ def test_a_lean_context_gives_its_stacks_to_the_framework(simulate):
     code = "say(data=16 * len(fill()))"
     assert run(gpu, "torch", code, cap=1024, GPU_SHARE_LEAN_CONTEXT="true")["data"] == 928
     assert gpu.peak() <= 1024
+
+
+def test_tensorflows_reserve_grows_with_the_cap_until_all_its_libraries_fit():
+    reserves = [_hints.TENSORFLOW_RESERVE.out_of(room * MIB) // MIB for room in (634, 1530, 2554, 80_000)]
+    assert reserves == [192, 218, 352, 352]
