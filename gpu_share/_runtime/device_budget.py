@@ -80,8 +80,9 @@ class DeviceBudget:
         """What the allocators cannot have: the overhead as it is now, or else as it is expected to be."""
         assert self.cap
         if self.is_exact:
-            used = self.used() and self.measure_overhead()
-            return used or self.context or self.cap.overhead
+            used = self.used()
+            measured = used and (self.measure_overhead() if self.allocators else used)
+            return measured or self.context or self.cap.overhead
         if self.cap.measured:
             return self.cap.overhead + _caps.LIBRARIES
         seen = min(self._overheads)

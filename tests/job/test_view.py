@@ -50,7 +50,9 @@ def test_cards_outside_the_job_are_shown_as_they_are(two_cards):
 def test_cuda_nvml_nvidia_smi_and_available_agree_and_all_of_it_can_be_allocated(desk, start):
     code = f"""{start}{LOOK}
 import gpu_share
-cuda.start(); cuda.allocate(500); cuda.launch(cuda.kernel(code=48))
+cuda.start()
+assert gpu_share.available() == 1748 << 20
+cuda.allocate(500); cuda.launch(cuda.kernel(code=48))
 assert look() == smi() == (2048, 848, 1200), (look(), smi())
 assert cuda.memory_info() == (1200, 2048)
 assert gpu_share.available() == 1200 << 20, gpu_share.available() >> 20
