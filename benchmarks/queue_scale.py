@@ -26,6 +26,7 @@ from gpu_share import _devices
 from gpu_share._devices import sampling
 from gpu_share._ledger import Lease, Ledger, Request, Reservation
 from gpu_share._ledger.folder import Folder
+from gpu_share._log import log
 from rig import MIB, Machine
 
 CARD = 81920
@@ -50,9 +51,10 @@ def request(mebibytes: int) -> Request:
     return Request({_devices.everything()[0]: mebibytes * MIB})
 
 
-def timed(*arguments: str) -> float:
+def timed(*arguments: str, status: int = 0) -> float:
     began = time.perf_counter()
-    subprocess.run([*RUN, *arguments], check=False, capture_output=True)
+    done = subprocess.run([*RUN, *arguments], check=False, capture_output=True)
+    assert done.returncode == status, done.stderr
     return time.perf_counter() - began
 
 
@@ -110,7 +112,7 @@ def killed(ledger: Ledger, given: argparse.Namespace) -> None:
 def stuck(ledger: Ledger, _: argparse.Namespace) -> None:
     clean = timed("true")
     with ledger.folder.locked():
-        taken = timed("--timeout", "2", "true")
+        taken = timed("--timeout", "2", "true", status=1)
     print(f"--timeout 2 on a stuck lock: {taken:.1f} s, of which {clean:.1f} to start (target: 2)")
 
 
@@ -179,12 +181,13 @@ def main() -> None:
     if unknown := set(given.parts) - PARTS.keys():
         parser.error(f"{min(unknown)} is no part; write one of {', '.join(PARTS)}")
     if given.inside:
+        log.setLevel("WARNING")
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         for name in given.parts or PARTS:
             PARTS[name](Ledger(os.environ["GPU_SHARE_STATE_DIR"], {}), given)
         return
     with tempfile.TemporaryDirectory() as folder, Machine(folder, [CARD]) as gpu:
-        env = gpu.env() | {"GPU_SHARE_STATE_DIR": f"{folder}/ledger", "GPU_SHARE_HISTORY": "off"}
+        env = gpu.env() | {"GPU_SHARE_STATE_DIR": f"{folder}/ledger"}
         subprocess.run([sys.executable, __file__, *sys.argv[1:], "--inside"], env=env, check=True)
 
 

@@ -7,7 +7,10 @@ import click
 
 from gpu_share._errors import GpuShareError, SettingsError
 
-_COMMANDS = ("show", "check", "run", "devices", "status", "batch", "compose", "profile", "history")
+_COMMANDS = (
+    *("show", "check", "run", "batch", "profile", "compose"),
+    *("devices", "status", "cancel", "set", "history", "metrics"),
+)
 
 
 class _Commands(click.Group):

@@ -1,5 +1,6 @@
 """Plain tables for `devices` and `status`."""
 
+import sys
 from collections.abc import Sequence
 
 from rich.console import Console, RenderableType
@@ -16,6 +17,13 @@ def megabytes(size: int | None) -> str:
     return "unknown" if size is None else f"{round(size / MIB):,}"
 
 
+def printable(text: str) -> str:
+    """Escape what would steer a terminal, and what the output's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     """A heading that ends in `>` is aligned right. Cells stay text, whatever another user put in them."""
     built = Table(box=None, pad_edge=False)
@@ -24,9 +32,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
             heading.rstrip(">"), justify="right" if heading.endswith(">") else "left", no_wrap=True
         )
     for row in rows:
-        built.add_row(
-            *(Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell)) for cell in row)
-        )
+        built.add_row(*(Text(printable(cell)) for cell in row))
     return built
 
 

@@ -2,19 +2,39 @@
 
 import contextlib
 import json
+import sys
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import click
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from gpu_share import _devices, _ledger, _settings
-from gpu_share._cli._tables import megabytes, show, table
-from gpu_share._ledger.overview import CardState, JobState, Share, overview
+from gpu_share import _ledger, _settings
+from gpu_share._cli._tables import megabytes, printable, show, table
+from gpu_share._control import report
+from gpu_share._control.report import JobState, ProcessState, Report, Share
+from gpu_share._ledger.overview import CardState
 
 _REFRESH_SECONDS = 1
-_COMMAND_WIDTH = 60
+_COMMAND_WIDTH, _ID_WIDTH = 60, 8
+# These are in the JSON only where they say something.
+_OPTIONAL = ("process_cap", "working_cap", "wanted", "parked")
+_HEADINGS = [
+    "ID",
+    "Label",
+    "State",
+    "GPU",
+    "Peak MiB>",
+    "Used>",
+    "Cap>",
+    "Refused>",
+    "User",
+    "PID>",
+    "For>",
+    "Command",
+]
 
 
 @click.command("status")
@@ -22,73 +42,93 @@ _COMMAND_WIDTH = 60
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in bytes; with --watch, one object a line.")
 @click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
 def command(watch: bool, as_json: bool, env_file: str | None) -> None:
-    """Show the reservations on this machine, and the jobs that wait for one."""
+    """Show the jobs on this machine: those that hold a reservation, wait for one, or are capped without."""
     ledger = _ledger.Ledger(_settings.load(env_file=env_file).state_dir)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            _report(ledger, as_json=as_json, watch=watch)
+            _print(report.take(ledger), as_json=as_json, watch=watch)
             if not watch:
                 return
             time.sleep(_REFRESH_SECONDS)
 
 
-def _report(ledger: _ledger.Ledger, *, as_json: bool, watch: bool) -> None:
-    cards, jobs = overview([card for card in _devices.everything() if not card.problem], ledger.entries())
+def _print(found: Report, *, as_json: bool, watch: bool) -> None:
     if as_json:
-        found = {
-            "ledger": ledger.folder.path,
-            "devices": [*map(asdict, cards)],
-            "jobs": [*map(_as_data, jobs)],
-        }
-        click.echo(json.dumps(found, indent=None if watch else 2))
+        data = asdict(found, dict_factory=lambda pairs: {k: v for k, v in pairs if v or k not in _OPTIONAL})
+        click.echo(json.dumps(data, indent=None if watch else 2))
         return
     if watch:
         Console().clear()
-    show(Group(_cards(cards), Text(), _jobs(jobs, ledger.folder.path)))
+    show(Group(*_parts(found)))
 
 
-def _as_data(job: JobState) -> dict[str, object]:
-    """`process_cap` is there only where it says something."""
-    return asdict(job, dict_factory=lambda pairs: {k: v for k, v in pairs if v or k != "process_cap"})
+def _parts(found: Report) -> Iterator[RenderableType]:
+    yield _cards(found.devices)
+    yield Text()
+    nobody = Text(printable(f"No job holds or waits for a reservation in {found.ledger}."))
+    yield _jobs(found.jobs) if found.jobs else nobody
+    if found.unreserved:
+        yield Text("\nCapped without a reservation here, and so counted as outside:")
+        yield _jobs(found.unreserved)
 
 
-def _cards(cards: list[CardState]) -> Group:
+def _cards(cards: list[CardState]) -> RenderableType:
     headings = ["GPU", "Name", "Total MiB>", "Used>", "Reserved>", "Outside>", "Room>"]
     rows = [
         [_short(c.uuid), c.name, *map(megabytes, (c.total, c.used, c.reserved, c.outside, c.room))]
         for c in cards
     ]
-    return Group(table(headings, rows) if rows else Text("No GPU."))
+    return table(headings, rows) if rows else Text("No GPU.")
 
 
-def _jobs(jobs: list[JobState], folder: str) -> Group:
-    headings = ["State", "GPU", "Used MiB>", "Cap>", "User", "PID>", "For>", "Command"]
-    rows = [row for job in jobs for row in _rows(job)]
-    return Group(
-        table(headings, rows) if rows else Text(f"No job holds or waits for a reservation in {folder}.")
-    )
+def _jobs(jobs: list[JobState]) -> RenderableType:
+    return table(_HEADINGS, [row for job in jobs for row in _rows(job)])
 
 
-def _rows(job: JobState) -> list[list[str]]:
-    state = f"{job.state} (nested)" if job.parent else job.state
-    shown = job.command if len(job.command) <= _COMMAND_WIDTH else job.command[: _COMMAND_WIDTH - 3] + "..."
-    who = [job.user, str(job.pid or "-"), _age(time.time() - job.since), shown]
+def _rows(job: JobState) -> Iterator[list[str]]:
+    name = [job.id[:_ID_WIDTH], job.label or "-", _state(job)]
+    # A pipe gets all of the command, for grep.
+    fits = len(job.command) <= _COMMAND_WIDTH or not sys.stdout.isatty()
+    shown = job.command if fits else job.command[: _COMMAND_WIDTH - 3] + "..."
+    who = [job.user, str(job.pid or "-"), _age(time.time() - job.since) if job.since else "-", shown]
     if job.state == "waiting":
         need = min((share.cap for share in job.cards), default=0)
-        return [[state, _wanted(job), "-", megabytes(need), *who]]
+        yield [*name, _wanted(job), "-", "-", megabytes(need), "-", *who]
+        return
+    peak, refusals = ("-", "-") if job.refusals is None else (megabytes(job.peak), f"{job.refusals:,}")
+    for share in job.cards:
+        yield [*name, _short(share.uuid), peak, megabytes(share.used), _cap(share), refusals, *who]
+    if not job.cards:
+        yield [*name, "-", peak, "-", "-", refusals, *who]
+    if len({process.pid for process in job.processes}) > 1:
+        yield from map(_process_row, job.processes)
+
+
+def _process_row(process: ProcessState) -> list[str]:
+    cap = megabytes(process.cap) if process.cap else "none"
+    figures = [megabytes(process.peak), megabytes(process.used), cap, f"{process.refusals:,}"]
     return [
-        [
-            state,
-            _short(share.uuid),
-            megabytes(share.used),
-            _cap(share),
-            *who,
-        ]
-        for share in job.cards
+        "",
+        "",
+        f"  {process.activity}",
+        _short(process.uuid or "-"),
+        *figures,
+        "",
+        str(process.pid),
+        "",
+        "",
     ]
 
 
+def _state(job: JobState) -> str:
+    notes = {"nested": job.parent, "cut pending": job.pending, f"priority {job.priority}": job.priority}
+    said = ", ".join(note for note, applies in notes.items() if applies)
+    return f"{job.activity} ({said})" if said else job.activity
+
+
 def _cap(share: Share) -> str:
+    if share.wanted or share.working_cap:
+        return f"{megabytes(share.cap)} of {megabytes(share.wanted or share.working_cap)}"
     each = f" ({megabytes(share.process_cap)} a process)" if share.process_cap else ""
     return megabytes(share.cap) + each if share.cap else "none"
 

@@ -1,6 +1,7 @@
 """Asking for room, and waiting for it in turn."""
 
 import os
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from gpu_share._errors import SettingsError
 from gpu_share._ledger import scope
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry, Folder
 from gpu_share._ledger.placement import Space
-from gpu_share._ledger.record import WORKING, Record, page_mark
+from gpu_share._ledger.record import WORKING, Record, page_mark, user_name
 from gpu_share._ledger.reservation import Reservation, lineage
 from gpu_share._ledger.waiter import Waiter, amount
 from gpu_share._os import proc
@@ -113,7 +114,7 @@ class Ticket(Waiter[Reservation]):
 
 
 def _first_record(request: Request, pid: int | None) -> Record:
-    uid, user = _account()
+    uid = os.geteuid() if sys.platform != "win32" else 0
     root = proc.process(pid) if pid else None
     return Record(
         ticket=0,
@@ -122,7 +123,7 @@ def _first_record(request: Request, pid: int | None) -> Record:
         policy=request.policy,
         since=time.time(),
         command=request.command[:_LONGEST_COMMAND],
-        user=user,
+        user=user_name(uid),
         uid=uid,
         pid=pid,
         namespace=proc.namespace(),
@@ -132,17 +133,6 @@ def _first_record(request: Request, pid: int | None) -> Record:
         born=root.started if root else 0,
         beats=True,
     )
-
-
-def _account() -> tuple[int, str]:
-    try:
-        import pwd
-
-        return os.geteuid(), pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # a container may run under a user that has no name
-        return os.geteuid(), str(os.geteuid())
-    except ImportError:
-        return 0, ""
 
 
 def _parent(entries: Sequence[Entry], outer: Sequence[str]) -> Entry | None:

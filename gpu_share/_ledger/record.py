@@ -164,6 +164,16 @@ def page_mark(folder: str) -> str:
     return hashlib.sha256(os.fsencode(os.path.basename(folder))).hexdigest()[:16]
 
 
+def user_name(uid: int) -> str:
+    """A container may run under a user that has no name."""
+    try:
+        import pwd
+
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, ImportError):
+        return str(uid)
+
+
 def encode(record: Record) -> bytes:
     """The record as it is stored."""
     stored = {key: value for key, value in vars(record).items() if key in _CHECKS or value != _DEFAULTS[key]}

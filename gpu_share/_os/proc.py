@@ -1,6 +1,7 @@
 """Reading processes from /proc. A process can vanish at any moment, so nothing here raises for that."""
 
 import os
+import time
 from collections.abc import Iterator
 
 HOST_NAMESPACE = 0xEFFFFFFC
@@ -42,6 +43,12 @@ class Process:
     def is_stopped(self) -> bool:
         """By a signal, as after Ctrl-Z."""
         return self.state == b"T"
+
+    @property
+    def since(self) -> float:
+        """When it started, in seconds since 1970."""
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / os.sysconf("SC_CLK_TCK")
+        return time.time() - age
 
     @property
     def identity(self) -> str:

@@ -66,9 +66,8 @@ class Tree:
     def send(self, number: int, to: Callable[[proc.Process], bool] = lambda _: True) -> None:
         """Signal the members. The root goes first: it must not see a child die and exit with another status."""
         for member in sorted(self.members.values(), key=lambda m: (m.identity != self.root, m.started)):
-            if to(member) and proc.is_running(member.identity):
-                with contextlib.suppress(OSError):
-                    os.kill(member.pid, number)
+            if to(member):
+                _signal(member, number)
 
     def kill(self) -> None:
         """End every member, also those that are forked meanwhile."""
@@ -97,6 +96,16 @@ class Tree:
         self.members.update({found.pid: found for found in new if self._belongs(found)})
         while children := {p.pid: p for p in new if p.parent in self.members and p.pid not in self.members}:
             self.members.update(children)
+
+
+def _signal(member: proc.Process, number: int) -> None:
+    """The descriptor is opened before the identity is checked, so the signal cannot reach an heir of the PID."""
+    handles = proc.exit_notice(member.pid)
+    with contextlib.suppress(OSError):
+        if proc.is_running(member.identity):
+            signal.pidfd_send_signal(handles[0], number) if handles else os.kill(member.pid, number)
+    for handle in handles:
+        os.close(handle)
 
 
 def adopt_orphans() -> None:

@@ -87,10 +87,15 @@ def remove_unused(folders: list[str], *, leaving: bool = False) -> None:
             remove(folder)
 
 
+def places(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """Where pages may be."""
+    return (*_PLACES, environ.get("TMPDIR", ""), environ.get("HOME", ""))
+
+
 def _places(libraries: Mapping[str, str], environ: Mapping[str, str]) -> Iterator[tuple[str, bool]]:
     """Each place, and whether code can be run from it. Last come those where not everyone could load it."""
     later = []
-    for place in (*_PLACES, environ.get("TMPDIR", ""), environ.get("HOME", "")):
+    for place in places(environ):
         if os.path.isabs(place) and os.path.isdir(place) and not any(sign in place for sign in _SEPARATORS):
             can_copy = not os.statvfs(place).f_flag & os.ST_NOEXEC
             if can_copy or all(map(_is_public, libraries.values())):

@@ -27,10 +27,12 @@ def test_status_shows_who_holds_who_waits_and_use_against_cap(simulate):
     holding, waiting = status["jobs"]
     assert holding["cards"] == [{"uuid": site.gpu.uuid(), "cap": 4096 * MIB, "used": 3000 * MIB}]
     assert (holding["state"], waiting["state"], waiting["pid"]) == ("holding", "waiting", waiter.pid)
-    lines = site.command("status").stdout.splitlines()
-    assert lines[-2].split()[:4] == ["holding", site.gpu.uuid()[:12], "3,000", "4,096"]
-    assert lines[-1].split()[:4] == ["waiting", site.gpu.uuid()[:12], "-", "4,096"]
-    assert r"echo '[bold]x\x1b[2J'" in lines[-1]
+    first, second = site.command("status").stdout.splitlines()[4:6]
+    card = site.gpu.uuid()[:12]
+    assert first.split()[2:8] == ["working", card, "3,000", "3,000", "4,096", "0"]
+    assert second.split()[0] == waiting["id"][:8]
+    assert second.split()[2:8] == ["waiting", card, "-", "-", "4,096", "-"]
+    assert r"echo '[bold]x\x1b[2J'" in second
 
 
 def test_status_and_devices_find_the_ledger_that_an_env_file_names(simulate):

@@ -1,0 +1,208 @@
+"""Giving a job another cap or another priority."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from gpu_share import _caps, _devices
+from gpu_share._control import pages, processes, report
+from gpu_share._control.jobs import KnownJob
+from gpu_share._control.pages import Reading
+from gpu_share._devices import Card
+from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._ledger import Lease, Ledger
+from gpu_share._ledger.folder import STUCK_SECONDS
+from gpu_share._log import log
+from gpu_share._page import Bound, Limits, Rule
+from gpu_share._page.folder import GUARD
+from gpu_share._page.limits import MISTAKE, read_limit, spell_limit
+from gpu_share._sizes import Amount, Limit, mib
+
+_TRIM_SECONDS = 2.0
+_EACH_PROCESS = ("memory_limit", "memory_fraction", "job_limit")
+
+
+def set_priority(ledger: Ledger, job: KnownJob, priority: int) -> None:
+    """It orders the job's present wait, or those that it makes to grow or to wake."""
+    if not job.entry:
+        raise GpuShareError(
+            f"job {job.id} has no reservation, so it never queues; start it with gpu-share run"
+        )
+    if job.is_waiter and not job.entry.record.beats:
+        raise GpuShareError(f"job {job.id} waits under an earlier gpu-share, which knows no priorities")
+    with ledger.folder.locked(STUCK_SECONDS) as directory:
+        entries = ledger.folder.entries(directory)
+        names = [entry.name for entry in entries if job.entry.name in (entry.name, entry.record.grows)]
+        for name in names:
+            ledger.folder.change(name, priority=priority)
+    if not names:
+        raise GpuShareError(f"job {job.id} has ended")
+
+
+def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | None) -> str:
+    """Change the cap, and say what holds now.
+
+    Room is reserved before the cap rises and given back after it falls, so an interruption overbooks nothing.
+    """
+    page = _changeable(job)
+    cards = _cards(job, page)
+    bound = Bound(Limit.everywhere(amount), f"gpu-share set --memory {amount}")
+    sizes = _sizes(amount, cards)
+    with contextlib.ExitStack() as stack:
+        lease = (
+            stack.enter_context(Lease(os.path.join(ledger.folder.path, job.entry.name)))
+            if job.entry
+            else None
+        )
+        # A card that admits one process is held whole.
+        held = {card.uuid: sizes[card.uuid] for card in cards if not card.exclusive}
+        # Once a job has rested or grown, its own helper makes the ledger follow the page.
+        if lease and (record := lease.record).cap:
+            lease = None
+        if job.entry:
+            _refuse_below_nested(ledger, job, held)
+        if lease and any(size > record.sizes[uuid] for uuid, size in held.items()):
+            stack.enter_context(lease.grow(held, optional=True)).wait(timeout)
+        _rewrite(page, bound, cards)
+        is_pending = _trim(page, cards)
+        if lease and any(size < record.sizes[uuid] for uuid, size in held.items()):
+            lease.cut(held)
+    _say_what_cannot_follow(job, page, sizes, cards)
+    shown = " and ".join(dict.fromkeys(map(mib, sizes.values())))
+    if is_pending:
+        return f"is cut to {shown}, pending: it still holds more, and gets nothing new until it is below that"
+    return f"has a cap of {shown}"
+
+
+def with_cap(limits: Limits, bound: Bound, in_force: Collection[str]) -> Limits:
+    """The limit that the job was started with, replaced. Pure.
+
+    That is the job's own if it has one. Otherwise it is each process's: the general rule, and the overrides
+    whose values are `in_force`. Those of programs that do not run now stay.
+    """
+    if limits.job_limit:
+        return replace(limits, job_limit=bound)
+
+    def changed(rule: Rule) -> Rule:
+        is_cap = rule.setting in _EACH_PROCESS and rule.value not in ("", MISTAKE)
+        applies = is_cap and (not rule.program or rule.value in in_force)
+        return rule._replace(value=spell_limit(bound.limit), source=bound.source) if applies else rule
+
+    rules = tuple(map(changed, limits.rules))
+    has_cap = any(rule.source == bound.source for rule in rules)
+    return replace(limits, rules=rules) if has_cap or not limits.is_job else replace(limits, job_limit=bound)
+
+
+def _changeable(job: KnownJob) -> Reading:
+    if job.is_waiter:
+        raise GpuShareError(f"job {job.id} still waits; cancel it, and start it again with the new size")
+    if not job.page:
+        raise GpuShareError(
+            f"job {job.id} has no control page here: it has no cap, or runs in another container or under an "
+            "earlier gpu-share. Use set where it runs, or start it again with the new size"
+        )
+    return job.page
+
+
+def _cards(job: KnownJob, page: Reading) -> list[Card]:
+    """Those that the job was given, or else is on, or else may come to use."""
+    cards = [card for card in _devices.everything() if card.total]
+    given = job.entry.record.sizes if job.entry else page.limits.cards
+    used = [card for card in cards if any(member.is_on(card.uuid) for member in page.members)]
+    found = [card for card in cards if card.uuid in given] if given else used or cards
+    if len(found) < max(1, len(given)):
+        raise GpuShareError(f"the GPUs of job {job.id} cannot be seen from here; use set where it runs")
+    return found
+
+
+def _sizes(amount: Amount, cards: Sequence[Card]) -> dict[str, int]:
+    sizes = {card.uuid: amount.of(card.total or 0) for card in cards}
+    for card in cards:
+        if sizes[card.uuid] > (card.total or 0):
+            raise SettingsError(
+                f"--memory {amount} is more than the {mib(card.total)} of {card.name}; write less"
+            )
+        if sizes[card.uuid] <= _caps.stacks(card):
+            least = mib(2 * _caps.stacks(card))
+            raise SettingsError(
+                f"--memory {amount} is less than a context, about {least}; write at least that"
+            )
+    return sizes
+
+
+def _refuse_below_nested(ledger: Ledger, job: KnownJob, sizes: Mapping[str, int]) -> None:
+    inside = [e.record for e in ledger.entries() if job.entry and e.record.parent == job.entry.name]
+    for uuid, size in sizes.items():
+        held = sum(record.sizes.get(uuid, 0) for record in inside if record.held)
+        if size < (needed := max([held, *(record.sizes.get(uuid, 0) for record in inside)])):
+            raise GpuShareError(
+                f"jobs inside job {job.id} hold or wait for {mib(needed)}; write at least that, or cut them first"
+            )
+
+
+def _rewrite(page: Reading, bound: Bound, cards: Sequence[Card]) -> None:
+    """A process with settings of its own has a page of its own, which repeats the caps of each process."""
+    inner = [
+        each
+        for each in pages.read_all()
+        if not (page.limits.job_limit or each.limits.is_job) and each.limits.within[:1] == (page.folder,)
+    ]
+    for reading in (*inner, page):
+        try:
+            with pages.opened(reading.folder) as opened:
+                opened.change(with_cap(opened.limits, bound, _in_force(reading, cards)))
+        except (OSError, ValueError) as error:
+            if reading is page:
+                raise GpuShareError(f"the job's cap cannot be changed; has it ended? ({error})") from None
+
+
+def _in_force(page: Reading, cards: Sequence[Card]) -> set[str]:
+    """The values of the rules that give a living member its cap."""
+    values = {
+        r.value for r in page.limits.rules if r.setting in _EACH_PROCESS and r.value not in ("", MISTAKE)
+    }
+
+    def sizes(value: str, card: Card) -> set[int]:
+        return {amount.of(card.total or 0) for _, amount in read_limit(value).entries}
+
+    on_cards = [(member.cap, card) for member in page.members for card in cards if member.is_on(card.uuid)]
+    return {value for value in values if any(cap in sizes(value, card) for cap, card in on_cards)}
+
+
+def _trim(page: Reading, cards: Sequence[Card]) -> bool:
+    """Have the job give back its caches if it is above its cap, and say whether it still is."""
+
+    def is_above() -> bool:
+        now = pages.read(page.folder)
+        return bool(now and report.is_pending(now, cards))
+
+    if not is_above():
+        return False
+    with contextlib.suppress(OSError, ValueError), pages.opened(page.folder) as opened:
+        opened.ask_to_trim()
+    deadline = time.monotonic() + _TRIM_SECONDS
+    while (above := is_above()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return above
+
+
+def _say_what_cannot_follow(
+    job: KnownJob, page: Reading, sizes: Mapping[str, int], cards: Sequence[Card]
+) -> None:
+    if not os.path.exists(os.path.join(page.folder, GUARD)):
+        log.warning("the job has no guard, so only its Python frameworks follow the new cap")
+    if fixed := processes.fixed_frameworks(job):
+        log.warning(
+            "%s cannot follow: a limit fixed at the start is never raised, and memory once taken is kept; "
+            "start the job again with the new size",
+            " and ".join(fixed),
+        )
+    own = page.limits.bounds(())[:-1] if page.limits.job_limit else []
+    outer = [each.limits.job_limit for each in map(pages.read, page.limits.within) if each]
+    for card in cards:
+        lowest = _caps.lowest(filter(None, [*own, *outer]), 0, card)
+        if lowest and lowest[0] < sizes[card.uuid]:
+            log.warning("each of its processes still has at most %s, by %s", mib(lowest[0]), lowest[1])
+            return

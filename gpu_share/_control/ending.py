@@ -1,0 +1,82 @@
+"""Taking a job out of the queue, or stopping one that runs."""
+
+import os
+import signal
+import time
+
+from gpu_share._control import processes
+from gpu_share._control.jobs import KnownJob
+from gpu_share._errors import GpuShareError
+from gpu_share._ledger import Ledger
+from gpu_share._ledger.folder import STUCK_SECONDS, Entry
+from gpu_share._os import proc
+from gpu_share._os.tree import Tree
+
+_STARTING_SECONDS = 2.0
+
+
+def cancel(ledger: Ledger, job: KnownJob, grace: float) -> str:
+    """End a job, with `grace` seconds between SIGTERM and SIGKILL, and say how it ended."""
+    if job.entry and job.is_waiter:
+        if not job.entry.record.beats:
+            return _stop(job, _waiting_process(ledger, job, job.entry), grace)
+        if _withdraw(ledger, job.entry) and not job.page:
+            return "has left the queue"
+    return _stop(job, _running(ledger, job), grace)
+
+
+def _withdraw(ledger: Ledger, entry: Entry) -> bool:
+    """The waiter gives up when it sees the mark, in any container. False if it has been admitted meanwhile."""
+    with ledger.folder.locked(STUCK_SECONDS) as directory:
+        now = next((each for each in ledger.folder.entries(directory) if each.name == entry.name), None)
+        if now and not now.record.held:
+            ledger.folder.change(entry.name, cancelled=True)
+        return not (now and now.record.held)
+
+
+def _waiting_process(ledger: Ledger, job: KnownJob, entry: Entry) -> Tree:
+    """An earlier version reads no mark. Its process is known by having the record open."""
+    pid = entry.record.pid if entry.record.namespace == proc.namespace() else None
+    identity = proc.identity(pid) if pid else None
+    if not (pid and identity and entry.name in map(os.path.basename, proc.open_files(pid))):
+        raise GpuShareError(
+            f"job {job.id} waits in {ledger.folder.path} under an earlier gpu-share, in a batch or another "
+            "container; end it where it was started"
+        )
+    return Tree(lambda _: False, identity, from_now=True)
+
+
+def _running(ledger: Ledger, job: KnownJob) -> Tree:
+    """One that has only just been admitted has no process yet."""
+    deadline = time.monotonic() + _STARTING_SECONDS
+    while (tree := processes.tree(job)).is_empty() and job.entry:
+        now = next((entry for entry in ledger.entries() if entry.name == job.entry.name), None)
+        if not now or now.stopped:
+            break
+        if time.monotonic() > deadline:
+            raise GpuShareError(
+                f"no process of job {job.id} can be seen from here; if it runs in a container, cancel it there"
+            )
+        job = KnownJob(now, job.page)
+        time.sleep(0.05)
+    return tree
+
+
+def _stop(job: KnownJob, tree: Tree, grace: float) -> str:
+    if tree.is_empty():
+        return "had already ended"
+    tree.send(signal.SIGTERM)
+    tree.send(signal.SIGCONT, lambda member: member.is_stopped)
+    deadline = time.monotonic() + grace
+    while time.monotonic() < deadline:
+        time.sleep(0.02)
+        tree.refresh()
+        if tree.is_empty():
+            return "has ended"
+    tree.kill()
+    if not tree.is_empty():
+        raise GpuShareError(
+            f"process {min(tree.members)} of job {job.id} outlives SIGKILL: it has changed its user, or is stuck "
+            "in the driver"
+        )
+    return f"was killed, {grace:g} s after SIGTERM"

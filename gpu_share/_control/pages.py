@@ -1,0 +1,65 @@
+"""The control pages in use on this machine, each as it was at one moment."""
+
+import contextlib
+import glob
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpu_share._ledger.record import page_mark
+from gpu_share._os.descriptors import is_byte_locked
+from gpu_share._page import Limits, Page, folder
+from gpu_share._page.members import Member, Totals
+
+_LONGEST_LIMITS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A page, with its living members only."""
+
+    folder: str
+    uid: int
+    limits: Limits
+    members: list[Member]
+    totals: Totals
+
+    @property
+    def id(self) -> str:
+        return page_mark(self.folder)
+
+
+def read_all(environ: Mapping[str, str] = os.environ) -> list[Reading]:
+    """This user's pages; for root, every user's."""
+    return list(filter(None, map(read, sorted(_folders(environ)))))
+
+
+def read(path: str) -> Reading | None:
+    """None for a page that nobody uses, that has just gone, or that another version wrote."""
+    with contextlib.suppress(OSError, ValueError):
+        # Root reads what other users wrote, which could be a pipe or a device.
+        files = [os.stat(os.path.join(path, name)) for name in (folder.MEMBERS, folder.LIMITS)]
+        is_plain = all(stat.S_ISREG(file.st_mode) for file in files) and files[1].st_size < _LONGEST_LIMITS
+        if is_plain and folder.is_held(path):
+            with opened(path) as page:
+                living = [m for slot, m in enumerate(page.members()) if is_byte_locked(page.descriptor, slot)]
+                return Reading(path, os.lstat(path).st_uid, page.limits, living, page.totals())
+    return None
+
+
+def opened(path: str) -> contextlib.closing[Page]:
+    """A page, without the hold that would keep it from being tidied away. Raises OSError or ValueError."""
+    return contextlib.closing(
+        Page(path, os.open(os.path.join(path, folder.MEMBERS), os.O_RDONLY | os.O_NONBLOCK))
+    )
+
+
+def _folders(environ: Mapping[str, str]) -> Iterator[str]:
+    whose = str(os.geteuid() or "[0-9]*")
+    for place in {os.path.normpath(place) for place in folder.places(environ) if os.path.isabs(place)}:
+        for root in glob.glob(glob.escape(place + folder.ROOT_MARK) + whose):
+            with contextlib.suppress(OSError):
+                status = os.lstat(root)
+                if stat.S_ISDIR(status.st_mode) and root.endswith(f"-{status.st_uid}"):
+                    yield from (os.path.join(root, name) for name in os.listdir(root))

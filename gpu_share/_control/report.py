@@ -1,0 +1,247 @@
+"""The cards and the jobs at one moment, as `status` and `metrics` give them. Sizes are bytes."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpu_share import _caps, _devices
+from gpu_share._control import jobs, pages, processes
+from gpu_share._control.jobs import KnownJob
+from gpu_share._control.pages import Reading
+from gpu_share._devices import Card
+from gpu_share._ledger import Ledger
+from gpu_share._ledger.folder import Entry
+from gpu_share._ledger.overview import CardState, overview
+from gpu_share._ledger.record import user_name
+from gpu_share._ledger.usage import Survey
+from gpu_share._os import proc
+from gpu_share._os.detached import HELPERS
+from gpu_share._page import folder
+from gpu_share._page.members import Member, State
+
+#: What `activity` can be.
+ACTIVITIES = ("working", "resting", "parked", "waiting", "stopped")
+
+_WORDS = {State.RESTING: "resting", State.PARKED: "parked", State.WAITING: "waiting"}
+
+
+@dataclass(frozen=True)
+class Share:
+    """What a job holds on a card, or would need there. Without a reservation, its cap."""
+
+    uuid: str
+    cap: int
+    used: int | None
+    #: What each of its processes may have, where that is less.
+    process_cap: int | None = None
+    #: What it takes when it works, where that is more than it holds now.
+    working_cap: int | None = None
+    #: What it waits to hold, while it holds less.
+    wanted: int | None = None
+    #: What it has moved from this card to host RAM.
+    parked: int | None = None
+
+
+@dataclass(frozen=True)
+class ProcessState:
+    """One guarded process on one card. It has no card while it waits to start CUDA."""
+
+    pid: int
+    uuid: str | None
+    activity: str
+    cap: int | None
+    used: int
+    peak: int
+    refusals: int
+
+
+@dataclass(frozen=True)
+class JobState:
+    """`pid` is None where its number means nothing here; `peak` and `refusals`, where its page is out of reach."""
+
+    id: str
+    #: Its standing in the ledger: holding, waiting or unreserved.
+    state: str
+    user: str
+    pid: int | None
+    command: str
+    since: float
+    parent: str | None
+    gpus: int
+    cards: list[Share]
+    label: str
+    activity: str
+    priority: int = 0
+    #: That of its largest process, or its present use if that is more.
+    peak: int | None = None
+    refusals: int | None = None
+    #: Its cap has been cut, and it still uses more.
+    pending: bool = False
+    processes: list[ProcessState] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The holders and then the waiters in their order; and apart, the capped jobs that this ledger does not know."""
+
+    ledger: str
+    devices: list[CardState]
+    jobs: list[JobState]
+    unreserved: list[JobState]
+
+
+def take(ledger: Ledger, environ: Mapping[str, str] = os.environ) -> Report:
+    """Read the ledger, the pages and the cards."""
+    cards, entries = [card for card in _devices.everything() if not card.problem], ledger.entries()
+    devices, surveys = overview(cards, entries)
+    known = jobs.gather(entries, pages.read_all(environ))
+    reserved = [_reserved(job, job.entry, surveys, cards) for job in known if job.entry]
+    firsts = _first_processes(known)
+    others = [
+        _unreserved(job, job.page, firsts[job.id], cards) for job in known if job.page and job.id in firsts
+    ]
+    return Report(ledger.folder.path, devices, reserved, sorted(others, key=lambda job: job.since))
+
+
+def use_of(member: Member) -> int:
+    return max(0, member.held - member.parked)
+
+
+def is_pending(page: Reading, cards: Sequence[Card]) -> bool:
+    """Whether the job, or one of its processes, holds more than it may now take."""
+    for card in cards:
+        uses = [member.held for member in page.members if member.is_on(card.uuid)]
+        whole, each = _job_limit(page, card, cards), _process_cap(page, card, cards)
+        if (whole and sum(uses) > whole) or (each and max(uses, default=0) > each):
+            return True
+    return False
+
+
+def _reserved(job: KnownJob, entry: Entry, surveys: Mapping[str, Survey], cards: Sequence[Card]) -> JobState:
+    record = entry.record
+    shares = [
+        Share(
+            uuid,
+            size,
+            surveys[uuid].used.get(entry.name) if uuid in surveys else None,
+            each if (each := record.process_caps.get(uuid, size)) < size else None,
+            working_cap=cap if (cap := record.cap.get(uuid, 0)) > size else None,
+            wanted=max((growth.record.sizes.get(uuid, 0) for growth in job.growths), default=None),
+        )
+        for uuid, size in record.sizes.items()
+    ]
+    is_local = record.namespace == proc.namespace()
+    first = proc.process(record.pid) if record.pid and is_local else None
+    if entry.stopped or (first and first.is_stopped and first.started == record.born):
+        activity = "stopped"
+    elif not record.held or any(not growth.record.optional for growth in job.growths):
+        activity = "waiting"
+    else:
+        activity = record.state if record.state in ACTIVITIES else "working"
+    found = JobState(
+        id=job.id,
+        state="holding" if record.held else "waiting",
+        user=record.user,
+        pid=record.pid if is_local else None,
+        command=record.command,
+        since=record.since,
+        parent=record.parent and record.parent.removesuffix(".job"),
+        gpus=record.gpus,
+        cards=shares,
+        label=job.label,
+        activity=activity,
+        priority=record.priority,
+        pending=record.cut and any((share.used or 0) > share.cap > 0 for share in shares),
+    )
+    return _with_page(found, job.page, cards) if job.page else found
+
+
+def _unreserved(job: KnownJob, page: Reading, first: proc.Process | None, cards: Sequence[Card]) -> JobState:
+    shares = []
+    for card in cards:
+        here = [member for member in page.members if member.is_on(card.uuid)]
+        if here or (not page.members and card.uuid in (page.limits.cards or [cards[0].uuid])):
+            cap = _job_limit(page, card, cards) or _process_cap(page, card, cards) or 0
+            shares.append(Share(card.uuid, cap, sum(map(use_of, here))))
+    activities = {_activity(member) for member in page.members} or {"working"}
+    found = JobState(
+        id=job.id,
+        state="unreserved",
+        user=user_name(page.uid),
+        pid=first.pid if first else None,
+        command=page.limits.about.command,
+        since=first.since if first else 0,
+        parent=None,
+        gpus=len(shares),
+        cards=shares,
+        label=job.label,
+        activity="stopped" if first and first.is_stopped else min(activities, key=ACTIVITIES.index),
+    )
+    return _with_page(found, page, cards)
+
+
+def _with_page(job: JobState, page: Reading, cards: Sequence[Card]) -> JobState:
+    def share(known: Share) -> Share:
+        return replace(
+            known, parked=sum(member.parked for member in page.members if member.is_on(known.uuid))
+        )
+
+    def process(member: Member) -> ProcessState:
+        uuid = next((card.uuid for card in cards if member.is_on(card.uuid)), None)
+        used = use_of(member)
+        return ProcessState(
+            member.pid, uuid, _activity(member), member.cap, used, member.peak, member.refusals
+        )
+
+    shares = list(map(share, job.cards))
+    return replace(
+        job,
+        cards=shares,
+        peak=max([page.totals.peak, *(each.used or 0 for each in shares)]),
+        refusals=page.totals.refusals,
+        pending=is_pending(page, cards),
+        processes=list(map(process, page.members)),
+    )
+
+
+def _activity(member: Member) -> str:
+    return next((word for state, word in _WORDS.items() if member.state == state), "working")
+
+
+def _job_limit(page: Reading, card: Card, cards: Sequence[Card]) -> int | None:
+    bound = page.limits.job_limit
+    found = _caps.lowest([bound], cards.index(card), card) if bound else None
+    return found[0] if found else None
+
+
+def _process_cap(page: Reading, card: Card, cards: Sequence[Card]) -> int | None:
+    """The highest that the guard gives a process. With none on the card, what the general rules would."""
+    caps = [member.cap for member in page.members if member.is_on(card.uuid)]
+    general = _caps.lowest(page.limits.bounds(()), cards.index(card), card)
+    if general and not (caps and any(rule.program for rule in page.limits.rules)):
+        return general[0]  # a member's own figure follows a change only at its next call
+    return max(filter(None, caps), default=None)
+
+
+def _first_processes(known: Sequence[KnownJob]) -> dict[str, proc.Process | None]:
+    """By ID, the oldest process of each job without a record. A page that nobody is under any more is left out."""
+
+    @functools.cache
+    def living() -> list[proc.Process]:
+        found = (each for each in map(proc.process, proc.pids()) if each and each.name not in HELPERS)
+        return sorted(found, key=lambda each: (each.started, each.pid))
+
+    carried = functools.cache(folder.carried)
+    counted = {member.pid for job in known if job.page for member in job.page.members}
+    firsts = {}
+    for job, page in ((job, job.page) for job in known if job.page and not job.entry):
+        pids = {member.pid for member in page.members}
+        first = next((p for p in living() if p.pid in pids or page.folder in carried(p.pid)), None)
+        if not (first or pids):
+            others = (p for p in living() if p.pid not in counted)
+            first = next((p for p in others if processes.has_entered(p.pid, page.folder)), None)
+            counted.update([first.pid] if first else [])
+        if first or pids:
+            firsts[job.id] = first
+    return firsts

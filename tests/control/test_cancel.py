@@ -1,0 +1,69 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from gpu_share import GpuShareError, SettingsError
+from gpu_share._control import ending, jobs
+from gpu_share._ledger import Ledger
+from gpu_share._ledger.folder import Entry
+from gpu_share._ledger.record import Record
+from gpu_share._os import proc
+
+
+def test_a_waiter_leaves_the_queue_and_a_running_job_ends(office):
+    holder, waiter = office.hold("8GiB", uses=1000), office.queue("4GiB")
+    first, second = office.ids()
+    said = office.command("cancel", first[:6], second).stdout.splitlines()
+    assert said == [f"job {second} has left the queue", f"job {first} has ended"]
+    assert (holder.wait(), waiter.wait()) == (-signal.SIGTERM, 1)
+    assert "ended by gpu-share cancel" in waiter.stderr.read()
+    assert (office.ids(), office.gpu.used()) == ([], 0)
+
+
+def test_a_job_that_ignores_the_signal_is_killed_with_its_daemons_and_no_neighbour(office):
+    job = office.start_shell("trap '' TERM; (setsid sleep 600 & echo $!); cat")
+    daemon = int(job.stdout.readline())
+    neighbour = office.worker("--memory", "1GiB")
+    done = office.command("cancel", "--grace", "0.1", office.ids()[0])
+    assert "was killed, 0.1 s after SIGTERM" in done.stdout
+    assert (job.wait(), proc.process(daemon)) == (-signal.SIGKILL, None)
+    assert neighbour.ask("work 2 5") == 5
+
+
+def test_a_process_capped_by_the_variable_alone_can_be_cancelled(office):
+    code = "import sys; from rig import cuda; cuda.start(); print(flush=True); sys.stdin.read()"
+    env = office.variables | {"GPU_SHARE_MEMORY_LIMIT": "2GiB"}
+    process = office.gpu.start([sys.executable, "-c", code], env=env)
+    process.stdout.readline()
+    office.command("cancel", office.jobs()[0]["id"])
+    assert process.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("held", [True, False], ids=["running", "waiting under the released version"])
+def test_a_process_that_has_inherited_the_number_is_never_signalled(tmp_path, monkeypatch, held):
+    monkeypatch.setattr(ending, "_STARTING_SECONDS", 0)
+    ledger = Ledger(tmp_path, {})
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as heir:
+        earlier = proc.process(heir.pid).started - 1
+        record = Record(
+            1, {"a": 1}, held, uid=os.geteuid(), pid=heir.pid, namespace=proc.namespace(), born=earlier
+        )
+        with ledger.folder.locked() as directory:
+            name, descriptor = ledger.folder.create(directory, record)
+        with open(descriptor), pytest.raises(GpuShareError, match="container"):
+            ending.cancel(ledger, jobs.find_own(ledger.entries(), name[:16]), 0)
+        assert heir.poll() is None
+
+
+def test_an_id_must_name_one_job_of_our_own():
+    ours, theirs = Record(1, {}, True, uid=os.geteuid()), Record(2, {}, True, uid=os.geteuid() + 54321)
+    entries = [Entry("abcdef0123456781.job", ours, 0), Entry("abcdef0123456792.job", theirs, 0)]
+    assert jobs.find_own(entries, "ABCDEF012345678").id == "abcdef0123456781"
+    for given, words in (("", "is empty"), ("abcdef01", "2 IDs begin with"), ("zz", "no job's ID begins")):
+        with pytest.raises(SettingsError, match=words):
+            jobs.find_own(entries, given)
+    with pytest.raises(GpuShareError, match="only its owner"):
+        jobs.find_own(entries, "abcdef012345679")

@@ -1,0 +1,135 @@
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from gpu_share._cli import main
+from gpu_share._control.changing import with_cap
+from gpu_share._page import Bound, Limits, Rule
+from gpu_share._sizes import GIB, parse_limit
+from ledger.site import GPU_SHARE, eventually
+from rig import MIB
+
+OUT_OF_MEMORY = "error 2"
+
+
+def refused(worker, mebibytes):
+    worker.send(f"work {mebibytes} 0")
+    return worker.answer() == OUT_OF_MEMORY
+
+
+def held(office):
+    return [sum(record.sizes.values()) // MIB for record in office.records() if record.held]
+
+
+def test_a_raise_waits_for_room_and_only_then_reaches_the_job(office):
+    worker, neighbour = office.worker("--memory", "2GiB"), office.hold("5GiB")
+    raising = office.gpu.start([*GPU_SHARE, "set", office.ids()[0], "--memory", "4GiB"], env=office.variables)
+    assert "waiting for 4,096 MiB: the most room on a GPU is 3,072 MiB" in raising.stderr.readline()
+    assert refused(worker, 3000)
+    neighbour.communicate()
+    assert "has a cap of 4,096 MiB" in raising.communicate()[0]
+    assert (refused(worker, 3000), refused(worker, 4000), held(office)) == (False, True, [4096])
+
+
+def test_a_raise_that_times_out_or_can_never_fit_changes_nothing(office):
+    worker, _ = office.worker("--memory", "2GiB"), office.hold("5GiB")
+    for size, status, words in (("4GiB", 1, "no room for 4,096 MiB"), ("9GiB", 2, "more than the 8,192 MiB")):
+        done = office.command("set", office.ids()[0], "--memory", size, "--timeout", "0", check=False)
+        assert (done.returncode, words in done.stderr) == (status, True), done.stderr
+    assert (refused(worker, 3000), held(office), len(office.ids())) == (True, [2048, 5120], 2)
+
+
+def test_a_cut_is_pending_and_counts_the_larger_until_the_data_is_freed(office):
+    worker = office.worker("--memory", "6GiB", keep=3000, env={"GPU_SHARE_STRICT": "true"})
+    assert "cut to 2,048 MiB, pending" in office.command("set", office.ids()[0], "--memory", "2GiB").stdout
+    status = office.status()
+    assert (status["jobs"][0]["pending"], status["devices"][0]["room"]) == (True, (8192 - 3302) * MIB)
+    assert refused(worker, 100)
+    waiter = office.queue("6GiB")
+    worker.ask("free")
+    assert waiter.stdout.readline()
+    assert (refused(worker, 1500), refused(worker, 2000), office.jobs()[0]["pending"]) == (False, True, False)
+
+
+def test_a_cap_for_each_process_changes_without_a_reservation_too(office):
+    worker = office.worker("--no-reserve", env={"GPU_SHARE_MEMORY_LIMIT": "1GiB"})
+    office.command("set", office.jobs()[0]["id"], "--memory", "25%")
+    assert (refused(worker, 1500), refused(worker, 2000)) == (False, True)
+
+
+def test_a_job_is_not_cut_below_the_jobs_inside_it(office):
+    office.worker("--memory", "6GiB", *GPU_SHARE, "run", "--memory", "3GiB")
+    done = office.command("set", office.ids()[0], "--memory", "2GiB", check=False)
+    assert "hold or wait for 3,072 MiB" in done.stderr
+    assert held(office) == [6144, 3072]
+
+
+def test_a_new_priority_reorders_the_queue(office):
+    holder, first, second = office.hold("8GiB"), office.queue("8GiB"), office.queue("8GiB")
+    office.command("set", office.ids()[2], "--priority", "5")
+    holder.communicate()
+    assert second.stdout.readline()
+    eventually(lambda: [(r.held, r.priority) for r in office.records()] == [(False, 0), (True, 5)])
+    assert first.poll() is None
+
+
+def test_only_the_caps_in_force_are_replaced():
+    general, running, later = (
+        Rule("memory_limit", 1, program, f"*:{size * GIB}", "old")
+        for program, size in (("", 1), ("A", 2), ("B", 6))
+    )
+    limits = with_cap(
+        Limits((general, running, later), is_job=True), Bound(parse_limit("3GiB"), "new"), {running.value}
+    )
+    assert [limits.bounds([program])[0].source for program in "ABC"] == ["new", "old", "new"]
+    assert limits.job_limit is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "nothing to set"),
+        (["--memory", "4"], "--memory '4': a bare number"),
+        (["--priority", "high"], "whole"),
+    ],
+)
+def test_bad_values_are_named_with_their_cure(flags, words):
+    result = CliRunner().invoke(main, ["set", "abc", *flags])
+    assert (result.exit_code, words in result.output) == (2, True), result.output
+
+
+TORCH = """
+import sys, torch
+for line in sys.stdin:
+    try:
+        torch.empty(int(line) << 20, dtype=torch.uint8, device="cuda")
+        print("ok", flush=True)
+    except torch.OutOfMemoryError:
+        print("refused", flush=True)
+"""
+
+
+@pytest.mark.framework
+def test_pytorch_follows_a_raise_and_gives_its_cache_back_for_a_cut(office):
+    job = office.start("--memory", "2GiB", sys.executable, "-c", TORCH, framework="torch")
+
+    def ask(mebibytes):
+        print(mebibytes, file=job.stdin, flush=True)
+        return job.stdout.readline().strip()
+
+    assert (ask(100), ask(3000)) == ("ok", "refused")
+    assert not office.command("set", office.ids()[0], "--memory", "4GiB").stderr
+    eventually(lambda: ask(3000) == "ok")
+    office.command("set", office.ids()[0], "--memory", "1GiB")
+    eventually(lambda: office.gpu.used() <= 1024, seconds=20)
+    assert (ask(500), ask(1000)) == ("ok", "refused")
+
+
+@pytest.mark.framework
+def test_tensorflow_is_said_not_to_follow(office):
+    code = "import sys, tensorflow as tf; tf.raw_ops.Empty(shape=[8], dtype='float32'); print(flush=True); input()"
+    assert office.start(
+        "--memory", "2GiB", sys.executable, "-c", code, framework="tensorflow"
+    ).stdout.readline()
+    assert "TensorFlow cannot follow" in office.command("set", office.ids()[0], "--memory", "3GiB").stderr
