@@ -13,7 +13,7 @@ class Office(Desk):
     def __init__(self, gpu):
         super().__init__(gpu)
         self.label = f"job-{os.urandom(4).hex()}"
-        self.variables |= {"GPU_SHARE_LABEL": self.label, "XDG_STATE_HOME": gpu.folder / "state"}
+        self.variables |= {"GPU_SHARE_LABEL": self.label, "GPU_SHARE_HISTORY": gpu.folder / "history.db"}
 
     def worker(self, *flags, keep=0, env=None):
         """A C server under `run`, once it has started CUDA and holds `keep` MiB beside its 302."""

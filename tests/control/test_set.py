@@ -132,4 +132,7 @@ def test_tensorflow_is_said_not_to_follow(office):
     assert office.start(
         "--memory", "2GiB", sys.executable, "-c", code, framework="tensorflow"
     ).stdout.readline()
-    assert "TensorFlow cannot follow" in office.command("set", office.ids()[0], "--memory", "3GiB").stderr
+    assert (
+        "gpu-share: TensorFlow cannot follow"
+        in office.command("set", office.ids()[0], "--memory", "3GiB").stderr
+    )

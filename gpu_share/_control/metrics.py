@@ -1,0 +1,151 @@
+"""The cards and jobs as Prometheus metrics. Needs prometheus_client, which the extra `metrics` installs."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpu_share import _history
+from gpu_share._control import report
+from gpu_share._control.report import JobState, Report, Share
+from gpu_share._history import Counters
+from gpu_share._ledger import Ledger
+from gpu_share._log import log
+
+OTHER = "(other)"
+
+_Key = TypeVar("_Key", bound=tuple[str, ...])
+
+_LONGEST_LABEL = 100
+# As dcgm-exporter names them, so that the two can be joined.
+_CARD = ["gpu", "UUID"]
+_CARD_GAUGES = {
+    "total": "The card's memory.",
+    "used": "What is in use on the card, by anyone.",
+    "reserved": "What jobs have reserved on the card.",
+    "outside": "What is in use outside the reservations.",
+    "room": "What a new job could be promised.",
+}
+_JOB_GAUGES = {
+    "used": "What jobs use, less what the jobs nested in them use.",
+    "cap": "The sum of the caps that jobs have when they work, less those of the jobs nested in them.",
+    "reserved": "What jobs have reserved, less what the jobs nested in them have.",
+    "waiting": "What jobs wait for, beyond what they hold.",
+    "parked": "What jobs have moved to host RAM.",
+}
+_COUNTERS = {
+    "refusals": "Allocations that a cap refused.",
+    "waits": "Times that a job had to wait for room.",
+    "wakes": "Times that a parked job came back.",
+}
+
+
+class Exporter(Collector):
+    """Reads everything afresh at each scrape. The counters come from the history, where ended jobs stay."""
+
+    def __init__(self, ledger: Ledger, history: Path | None, most_labels: int) -> None:
+        self._ledger, self._history, self._most_labels = ledger, history, most_labels
+        self._lock = threading.Lock()
+        self._fault = ""
+
+    def collect(self) -> list[Metric]:
+        with self._lock:
+            return list(families(report.take(self._ledger), self._counters(), self._most_labels))
+
+    def _counters(self) -> list[Counters] | None:
+        try:
+            return _history.counters(self._history) if self._history else None
+        except _history.HistoryError as error:
+            if str(error) != self._fault:
+                log.warning("the counters are left out: %s", error)
+            self._fault = str(error)
+            return None
+
+
+def families(found: Report, counters: Sequence[Counters] | None, most_labels: int) -> Iterator[Metric]:
+    """Pure. `counters` are in the order of their first appearance, or None if they cannot be had."""
+    jobs = [*found.jobs, *found.unreserved]
+    labels = [
+        *(each.label for each in counters or ()),
+        *(j.label for j in sorted(jobs, key=lambda j: j.since)),
+    ]
+    name = _bounded(labels, most_labels)
+    numbers = {card.uuid: str(number) for number, card in enumerate(found.devices)}
+
+    def key(label: str, uuid: str) -> tuple[str, ...]:
+        return (numbers[uuid], uuid, name(label)) if uuid in numbers else ("", "", name(label))
+
+    for field, text in _CARD_GAUGES.items():
+        values = {(numbers[card.uuid], card.uuid): getattr(card, field) for card in found.devices}
+        yield _filled(GaugeMetricFamily(f"gpu_share_card_{field}_bytes", text, labels=_CARD), values)
+    sums = {field: Counter[tuple[str, ...]]() for field in _JOB_GAUGES}
+    for label, uuid, figures in _figures(jobs):
+        for field, value in figures.items():
+            sums[field][key(label, uuid)] += value
+    for field, text in _JOB_GAUGES.items():
+        family = GaugeMetricFamily(f"gpu_share_{field}_bytes", text, labels=[*_CARD, "label"])
+        yield _filled(family, {each: max(0, value) for each, value in sums[field].items()})
+    states = {(name(job.label), state): 0 for job in jobs for state in report.ACTIVITIES}
+    for job in jobs:
+        states[name(job.label), job.activity] += 1
+    yield _filled(
+        GaugeMetricFamily("gpu_share_jobs", "Jobs by what they do.", labels=["label", "state"]), states
+    )
+    text = "Whether the history can be read, without which there are no counters."
+    yield GaugeMetricFamily("gpu_share_history_readable", text, value=counters is not None)
+    for field, text in _COUNTERS.items() if counters is not None else ():
+        # A series that starts at zero shows its first rise.
+        counts = Counter(dict.fromkeys(sums["cap"], 0))
+        for each in counters or ():
+            counts[key(each.label, each.card)] += getattr(each, field)
+        yield _filled(CounterMetricFamily(f"gpu_share_{field}", text, labels=[*_CARD, "label"]), counts)
+
+
+def _bounded(labels: Sequence[str], most: int) -> Callable[[str], str]:
+    """The first `most` keep their names. Were they chosen by size, counts would move from series to series."""
+
+    def clean(label: str) -> str:
+        return label[:_LONGEST_LABEL].encode(errors="backslashreplace").decode()
+
+    kept = set(list(dict.fromkeys(map(clean, labels)))[:most])
+    return lambda label: clean(label) if clean(label) in kept else OTHER
+
+
+def _figures(jobs: Sequence[JobState]) -> Iterator[tuple[str, str, dict[str, int]]]:
+    """Label, card and bytes. A nested job's part is taken from its parent's, so that sums count it once."""
+    labels = {job.id: job.label for job in jobs}
+    for job in jobs:
+        if job.state == "waiting":
+            yield from _waiting(job)
+            continue
+        for share in job.cards:
+            held = _held(job, share)
+            more = max(0, (share.wanted or 0) - share.cap)
+            yield job.label, share.uuid, {**held, "waiting": more, "parked": share.parked or 0}
+            if job.parent in labels:
+                yield labels[job.parent], share.uuid, {field: -value for field, value in held.items()}
+
+
+def _held(job: JobState, share: Share) -> dict[str, int]:
+    held = {"cap": share.working_cap or share.cap, "reserved": share.cap if job.state == "holding" else 0}
+    return held if share.used is None else {**held, "used": share.used}
+
+
+def _waiting(job: JobState) -> Iterator[tuple[str, str, dict[str, int]]]:
+    """One that could go to any of several cards waits for none in particular."""
+    if len(job.cards) == job.gpus:
+        yield from ((job.label, share.uuid, {"waiting": share.cap}) for share in job.cards)
+    else:
+        yield job.label, "", {"waiting": sum(sorted(share.cap for share in job.cards)[: job.gpus])}
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[_Key, int | None]) -> Metric:
+    """What is unknown is left out."""
+    for labels in sorted(values):
+        if (value := values[labels]) is not None:
+            family.add_metric(labels, value)
+    return family
