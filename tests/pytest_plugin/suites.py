@@ -137,6 +137,29 @@ TENSORFLOW = """
         kept.append(block(64))
 """
 
+ONNX_RUNTIME = """
+    import onnxruntime
+    from frameworks.models import hungry, take
+
+    def session():
+        made = onnxruntime.InferenceSession(hungry(), providers=["CUDAExecutionProvider"])
+        assert made.get_providers()[0] == "CUDAExecutionProvider"
+        return made
+
+    @pytest.mark.gpu_memory("4GiB")
+    def test_starts(gpu_memory):
+        take(session(), 2500)
+        assert 2500 * MIB < gpu_memory.peak <= 4096 * MIB
+
+    @pytest.mark.gpu_memory("2GiB", isolated=True)
+    def test_isolated(gpu_memory):
+        capped = session()
+        take(capped, 1000)
+        with pytest.raises(Exception, match="your cap of 2,048 MiB"):
+            take(capped, 2048)
+        assert 1000 * MIB < gpu_memory.peak <= 2048 * MIB
+"""
+
 CUPY = """
     import cupy
     kept = []

@@ -27,6 +27,11 @@ def test_tensorflow_needs_a_fresh_process_for_another_cap(simulate, tmp_path):
     suites.check_tensorflow(project.run(*FIGURES, framework="tensorflow"))
 
 
+def test_onnx_runtime_gets_another_cap_in_a_fresh_process(simulate, tmp_path):
+    project = Project(tmp_path, simulate(), test_it=connected(suites.ONNX_RUNTIME, "onnxruntime"))
+    project.run(*FIGURES, framework="torch").assert_passed(2)
+
+
 def test_cupy_is_capped_test_by_test(simulate, tmp_path):
     project = Project(tmp_path, simulate(), test_it=connected(suites.CUPY, "cupy"))
     suites.check_cupy(project.run(*FIGURES))

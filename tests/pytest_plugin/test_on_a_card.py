@@ -69,3 +69,7 @@ def test_jax_needs_a_fresh_process_for_another_cap(tmp_path):
 def test_tensorflow_needs_a_fresh_process_for_another_cap(tmp_path):
     project = Project(tmp_path, None, test_it=suites.TENSORFLOW)
     suites.check_tensorflow(project.run("--require-gpu", *FIGURES))
+
+
+def test_onnx_runtime_gets_another_cap_in_a_fresh_process(tmp_path):
+    Project(tmp_path, None, test_it=suites.ONNX_RUNTIME).run("--require-gpu", *FIGURES).assert_passed(2)
