@@ -11,6 +11,7 @@ import pytest
 from gpu_share import _env, _ledger
 from gpu_share._api.activation import runtime
 from gpu_share._pytest_plugin import isolated_child, leaks, whole_run
+from gpu_share._pytest_plugin.borrowing import ALONE, Borrowing, Place
 from gpu_share._pytest_plugin.workers import Controller
 
 
@@ -37,6 +38,8 @@ def begin(config: pytest.Config) -> bool:
         elif asked:
             _ledger.rejoin()
             runtime.apply({})
+            if has_share and has_share != ALONE:
+                config.pluginmanager.register(Borrowing(Place.decode(has_share), asked, budget))
     return asked is not None
 
 

@@ -30,11 +30,15 @@ class Asked:
     def __str__(self) -> str:
         return f"{_FLAG} {self.amount}" if self.source == _FLAG else f"{self.amount} (from {self.source})"
 
-    def settings(self, operator: Settings, share: Amount, workers: int = 1) -> Settings:
+    def split_among(self, workers: int) -> str:
+        """The source of one worker's share."""
+        if workers == 1:
+            return self.source
+        return f"{self} split among {workers} workers:" if self.source == _FLAG else f"{self.source}, split"
+
+    def settings(self, operator: Settings, share: Amount, source: str = "") -> Settings:
         """The settings of a process that has `share`, together with the processes that it starts."""
-        source = self.source
-        if workers > 1:
-            source = f"{self} split among {workers} workers:" if source == _FLAG else f"{source}, split"
+        source = source or self.source
         flags = {"job_limit": Given(str(share), source)}
         # A flag outranks the environment. The ini file belongs to the project, which does not.
         if self.source == _FLAG and operator.memory_limit:

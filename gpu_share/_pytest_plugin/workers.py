@@ -1,5 +1,6 @@
 """The controller of an xdist run: it reserves the run's cap, and hands each worker a card and a share."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import usage
 from gpu_share._log import log
 from gpu_share._pytest_plugin import shares, whole_run
+from gpu_share._pytest_plugin.borrowing import ALONE, Place
 from gpu_share._pytest_plugin.whole_run import Asked
 from gpu_share._settings import Settings
 from gpu_share._sizes import Amount, mib, spell
@@ -47,15 +49,15 @@ class Controller:
                 whole_run.take(self._asked, self._operator, self._command, reserve=runs)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
-    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+    def pytest_xdist_setupnodes(self, config: pytest.Config, specs: Sequence[Any]) -> None:
         with whole_run.telling_the_user():
             if not all(spec.popen and not spec.via for spec in specs):
                 raise SettingsError(
                     f"{self._asked} is for workers on this machine; set GPU_SHARE_MEMORY_LIMIT on the others"
                 )
             # A worker that replaces a crashed one is started from the same spec, and so takes its place.
-            for spec, variables in zip(specs, self._hand_out(len(specs)), strict=True):
-                spec.env.update({**variables, _env.PYTEST_WORKER: "1"})
+            for spec, variables in zip(specs, self._hand_out(len(specs), config), strict=True):
+                spec.env.update({_env.PYTEST_WORKER: ALONE, **variables})
 
     def _enter(self, need: _ledger.Request | None = None) -> Job:
         """Make this process the job that all workers are in."""
@@ -65,7 +67,7 @@ class Controller:
         runtime.load_guard()
         return job
 
-    def _hand_out(self, workers: int) -> list[dict[str, str]]:
+    def _hand_out(self, workers: int, config: pytest.Config) -> list[dict[str, str]]:
         """Each worker's variables."""
         self._refuse_too_many(workers)
         need = needs.of(JobSpec(self._settings(workers), self._command))
@@ -76,10 +78,20 @@ class Controller:
                 "%s: %s for each of %d workers, on %s", self._asked, mib(need.sizes[places[0]]), workers, gpus
             )
         spec = JobSpec(self._settings(workers), reserve=False, reports_itself=True)
-        return [admit(replace(spec, cards=tuple(places[at : at + 1]))).variables for at in range(workers)]
+        jobs = [admit(replace(spec, cards=tuple(places[at : at + 1]))) for at in range(workers)]
+        pages = [job.watch.page.folder for job in jobs if job.watch.page]
+        if not (need and len(pages) == workers > 1):
+            return [job.variables for job in jobs]
+        seats = tempfile.NamedTemporaryFile(prefix="gpu-share-seats-")  # noqa: SIM115
+        config.add_cleanup(seats.close)
+        share, cards = self._share(workers).of(0), [card.uuid for card in places]
+        return [
+            {**job.variables, _env.PYTEST_WORKER: Place(seats.name, at, share, cards, pages[at]).encode()}
+            for at, job in enumerate(jobs)
+        ]
 
     def _settings(self, workers: int) -> Settings:
-        return self._asked.settings(self._operator, self._share(workers), workers)
+        return self._asked.settings(self._operator, self._share(workers), self._asked.split_among(workers))
 
     def _share(self, workers: int) -> Amount:
         amount = self._asked.amount
