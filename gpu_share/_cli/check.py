@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from gpu_share import _caps, _check, _devices, _settings
-from gpu_share._check import Result, fillers
+from gpu_share._check import Result, facts, fillers
 from gpu_share._errors import GpuShareError
 from gpu_share._runtime.reporting import is_installed
 from gpu_share._settings import Given, Settings
@@ -30,6 +30,7 @@ from gpu_share._sizes import mib
 def command(memory: str, program: str, frameworks: tuple[str, ...], as_json: bool) -> None:
     """Allocate past the cap with each installed framework, and print what the card showed.
 
+    Ends with the versions and driver facts that a bug report needs.
     Exits with 1 if the cap did not hold, or if nothing could be checked.
     """
     settings = _settings.load(program=program, flags={"memory_limit": Given(memory, "--memory")})
@@ -42,14 +43,17 @@ def command(memory: str, program: str, frameworks: tuple[str, ...], as_json: boo
                 click.echo(_line(result))
     verdicts = {result.verdict for result in results}
     held = "held" in verdicts and "exceeded" not in verdicts
+    found = facts.gather(settings)
     if as_json:
-        click.echo(json.dumps({"held": held, "results": [asdict(result) for result in results]}, indent=2))
+        whole = {"held": held, "results": [asdict(result) for result in results], "facts": asdict(found)}
+        click.echo(json.dumps(whole, indent=2))
     else:
         guards = {(result.guard, result.guard_detail): None for result in results if result.guard_detail}
         for active, detail in guards:
             click.echo(f"guard: {'on' if active else 'off'}: {detail}")
         failure = "The cap did NOT hold." if "exceeded" in verdicts else "Nothing could be checked."
         click.echo("The cap holds." if held else failure)
+        click.echo("\n  ".join(["\nFor a bug report:", *found.lines()]))
     raise SystemExit(0 if held else 1)
 
 
