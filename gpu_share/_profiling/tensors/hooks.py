@@ -36,7 +36,16 @@ class Tracing:
         self._replace(threading.Thread, "_bootstrap_inner", _on_new_threads(torch, mode))
         if check := getattr(torch.jit._trace, "_check_trace", None):
             self._replace(torch.jit._trace, "_check_trace", _untraced(check))
+        if not hasattr(mode.__base__, "ignore_compile_internals"):
+            self._compile_outside(mode)
         self._undo.enter_context(mode())
+
+    def _compile_outside(self, mode: Any) -> None:
+        """What `ignore_compile_internals` does, for releases that lack it: the compiler and the mode never meet."""
+        mode.is_infra_mode = classmethod(lambda _: True)
+        mode.__torch_dispatch__ = self._dynamo.disable(mode.__torch_dispatch__)
+        frames = importlib.import_module("torch._dynamo.convert_frame")
+        self._replace(frames, "_compile", _untraced(frames._compile))
 
     def finish(self, *, detach: bool = True) -> Trace:
         """End the trace. A process that is ending, maybe on another thread, need not `detach`."""
@@ -96,7 +105,7 @@ def _noting(tracker: Tracker, method: Callable[..., Any], *, shares: bool) -> Ca
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For `torch.jit.trace`'s check of its constants, which fails under any dispatch mode."""
+    """For what fails under any dispatch mode, such as `torch.jit.trace`'s check of its constants."""
 
     @functools.wraps(function)
     def untraced(*args: Any, **kwargs: Any) -> Any:
@@ -112,7 +121,8 @@ def _on_new_threads(torch: Any, mode: Any) -> Callable[[threading.Thread], None]
 
     def traced(thread: threading.Thread) -> None:
         # Not `with mode()`, which also saves and restores flags that all threads share.
-        torch._C._push_on_torch_dispatch_stack(mode())
+        own = mode()  # named, since older releases free a mode that only the stack holds while they pop it
+        torch._C._push_on_torch_dispatch_stack(own)
         try:
             bootstrap(thread)
         finally:

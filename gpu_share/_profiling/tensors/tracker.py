@@ -75,7 +75,7 @@ class Tracker:
             elif self._is_new(result):
                 for storage in self._storages((result,), self._step()):
                     # Memory that NumPy lent cannot be resized, and NumPy's uses of it cannot be seen.
-                    storage.judged = not operator.adopts or self._storage_of(result).resizable()
+                    storage.judged = not operator.adopts or _is_resizable(self._storage_of(result))
             self._stop_at_limit()
 
     def direct_use(self, tensor: Any, *, shares: bool) -> None:
@@ -191,6 +191,11 @@ class Tracker:
             for watch in list(self._watches.values()):
                 watch.storage.judged = False
             self.stop()
+
+
+def _is_resizable(memory: Any) -> bool:
+    """PyTorch 2.2 does not tell."""
+    return hasattr(memory, "resizable") and bool(memory.resizable())
 
 
 def _touch(storage: Storage, step: int) -> None:
