@@ -34,6 +34,9 @@ class Cache:
     def live(self) -> int:
         return self._statistic("allocated_bytes")
 
+    def peak(self) -> int:
+        return self._statistic("reserved_bytes", "peak")
+
     def trim(self, keep: int) -> None:
         """Release the cache. PyTorch releases all or nothing, so what is to be kept is taken again."""
         before = self.held()
@@ -61,10 +64,10 @@ class Cache:
                 self._index,
             )
 
-    def _statistic(self, name: str) -> int:
+    def _statistic(self, name: str, when: str = "current") -> int:
         if not self._torch._C._cuda_hasPrimaryContext(self._index):
             return 0
-        return int(self._torch._C._cuda_memoryStats(self._index)[name]["all"]["current"])
+        return int(self._torch._C._cuda_memoryStats(self._index)[name]["all"][when])
 
     def _has_graphs(self) -> bool:
         return any(issubclass(type(thing), self._torch.cuda.CUDAGraph) for thing in gc.get_objects())

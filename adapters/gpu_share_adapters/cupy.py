@@ -14,6 +14,7 @@ from typing import Any
 from gpu_share import adapter
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Share
+from gpu_share_adapters import _releases
 from gpu_share_adapters._hints import OwnAllocator, fill_size
 from gpu_share_adapters._patching import annotated, wrap
 
@@ -113,6 +114,7 @@ class Adapter(adapter.Adapter):
 
     def attach(self, module: ModuleType) -> None:
         self._cuda = cuda = module.cuda
+        _releases.require(cuda.driver, "ctxGetCurrent", "ctxSetCurrent")
         self._gpus: dict[int, _Gpu] = {}
         self._lock = threading.RLock()
         wrap(cuda, "set_allocator", self._on_allocator)
@@ -124,6 +126,7 @@ class Adapter(adapter.Adapter):
         elif self.budget.unified_memory and not self.budget.guarded:
             in_use = self._with_managed_memory(module, in_use)
         cuda.set_allocator(in_use)
+        _releases.say_if_unknown(module, self.budget)
 
     def _has_context(self) -> bool:
         try:

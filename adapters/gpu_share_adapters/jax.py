@@ -17,6 +17,7 @@ from gpu_share._errors import GpuShareError
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters import _releases
 from gpu_share_adapters._hints import JAX_RESERVE, OwnAllocator
 from gpu_share_adapters._patching import wrap
 
@@ -25,6 +26,10 @@ _BOUNDED_ALLOCATORS = ("default", "bfc", "vmm")
 _COUNTING_ALLOCATORS = ("default", "bfc", "cuda_async")
 _UNIFIED = "TF_FORCE_UNIFIED_MEMORY"
 _TOO_LATE = "it had started on the GPU before the cap was set; call gpu_share.apply() before the first array"
+_UNKNOWN_ROUTE = (
+    "its GPU client was made in a way that takes no limit, as in a jaxlib built with CUDA; "
+    "install JAX's CUDA plugin instead"
+)
 # XLA rounds its limit up to this.
 _GRANULE = 2 * MIB
 
@@ -33,18 +38,28 @@ class Adapter(adapter.Adapter):
     def attach(self, module: ModuleType) -> None:
         self._bridge: Any = importlib.import_module("jax._src.xla_bridge")
         self._allocators: list[Allocator] = []
+        #: The size of the share on each GPU that has one, and whether the client has been seen to keep to them.
+        self._sizes: dict[int, int | None] = {}
+        self._is_checked = False
         wrap(self._bridge.xla_client, "make_c_api_client", self._on_client)
         wrap(self._bridge, "backends", self._on_backends)
         if self._bridge.backends_are_initialized():
-            self._join_late()
+            self._check(_TOO_LATE)
+            self._say_if_on_cpu()
+        _releases.say_if_unknown(module, self.budget)
 
-    def _join_late(self) -> None:
+    def _check(self, reason: str) -> None:
+        """Read back the limit of each GPU that JAX has started on, by whatever route."""
         for device, gpu in self._gpus().items():
-            size = self._claim(device, counts=bool(gpu.memory_stats())).size
+            is_ours = device in self._sizes
+            size = (
+                self._sizes[device] if is_ours else self._claim(device, counts=bool(gpu.memory_stats())).size
+            )
             limit = self._statistic(device, "bytes_limit")
-            if size and not 0 < limit <= size:
-                self.budget.not_enforced(_TOO_LATE, device)
-        self._say_if_on_cpu()
+            # An allocator of ours that tells no limit was reported as it was chosen.
+            if size and (limit > size or not (limit or is_ours)):
+                self.budget.not_enforced(reason, device)
+        self._is_checked = True
 
     def _on_backends(self, original: Callable[[], Any]) -> Any:
         try:
@@ -56,6 +71,8 @@ class Adapter(adapter.Adapter):
             # JAX keeps the CPU backend that started first, and would carry on with it after this error.
             self._bridge._clear_backends()
             raise ours from None
+        if not self._is_checked:
+            self._check(_UNKNOWN_ROUTE)
         self._say_if_on_cpu()
         return backends
 
@@ -125,9 +142,11 @@ class Adapter(adapter.Adapter):
         )
         share = self.budget.claim(device, allocator)
         self._allocators.append(allocator)
+        self._sizes[device] = share.size
         return share
 
     def _release(self) -> None:
+        self._sizes, self._is_checked = {}, False
         while self._allocators:
             self.budget.release(self._allocators.pop())
 

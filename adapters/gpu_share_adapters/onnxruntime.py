@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from gpu_share import adapter
+from gpu_share_adapters import _releases
 from gpu_share_adapters._onnx_arenas import CUDA, SHARING, Arenas, config_entry, use_shared_arena
 from gpu_share_adapters._patching import annotated, wrap
 
@@ -36,6 +37,7 @@ class Adapter(adapter.Adapter):
         self._arenas: dict[int, Arenas] = {}
         self._lock = threading.RLock()
         self._used_a_gpu = False
+        _releases.require(module.capi.onnxruntime_inference_collection, "check_and_normalize_provider_args")
         # Unlike __init__, this also serves set_providers() and the fall-back after an error.
         wrap(module.InferenceSession, "_create_inference_session", self._on_session)
         wrap(module.InferenceSession, "run", self._on_run)
@@ -43,6 +45,8 @@ class Adapter(adapter.Adapter):
         wrap(module, "create_and_register_allocator_v2", self._on_register)
         if not self._was_early:
             self._report_earlier_sessions()
+        if CUDA in module.get_available_providers():
+            _releases.say_if_unknown(module, self.budget)
 
     def _report_earlier_sessions(self) -> None:
         for session in gc.get_objects():
@@ -101,7 +105,7 @@ class Adapter(adapter.Adapter):
                 session._sess_options = self._ort.SessionOptions()
             if not self.budget.guarded:
                 # cuDNN's search takes its workspace past the arena's limit, and by default most of the free memory.
-                options.setdefault("cudnn_conv_use_max_workspace", "0")
+                options["cudnn_conv_use_max_workspace"] = "0"
             elif arenas.sharers and self.budget.allow_growth:
                 arenas.trim()  # its cuBLAS and cuDNN need room, and the guard cannot ask the arena from inside it
             room = arenas.room(guarded=self.budget.guarded)

@@ -12,6 +12,7 @@ from typing import Any
 from gpu_share import _import_hook, adapter
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
+from gpu_share_adapters import _releases
 from gpu_share_adapters._hints import OwnAllocator, Reserve
 from gpu_share_adapters._patching import wrap
 
@@ -23,8 +24,10 @@ _TOO_LATE = "it had started on the GPU before the cap was set; call gpu_share.ap
 class Adapter(adapter.Adapter):
     #: The limit in MiB that we have set, or 0, which is also Paddle's word for none.
     _limit = 0
+    _was_early = False
 
     def before_import(self) -> None:
+        self._was_early = True
         # Between loading the library and starting its devices.
         _import_hook.after_import("paddle.base.core", self._limit_from)
 
@@ -36,7 +39,9 @@ class Adapter(adapter.Adapter):
                 "it finds no usable GPU" if core.is_compiled_with_cuda() else "this is a CPU-only build"
             )
             return
-        if any(map(self._held, devices)):
+        # Freeing and emptying the cache leave no trace but the peak and the context, and the peak can be reset.
+        started = [] if self._was_early else [*filter(self._has_started, devices), *self.budget.unclaimed()]
+        if started:
             self._limit = core.globals()[_LIMIT]
         else:
             self._limit_from(core)  # again, as Paddle has since read its flags from the environment
@@ -47,9 +52,13 @@ class Adapter(adapter.Adapter):
         )
         self._report_bypass()
         for device in devices:
-            self.budget.when(
-                functools.partial(self._has_started, device), functools.partial(self._claim, device)
-            )
+            if device in started:
+                self._claim(device)
+            else:
+                self.budget.when(
+                    functools.partial(self._has_started, device), functools.partial(self._claim, device)
+                )
+        _releases.say_if_unknown(module, self.budget)
 
     def _limit_from(self, core: Any) -> None:
         sizes = [share.size for share in map(self._offer, range(gpu_count(core))) if share.size]
@@ -108,7 +117,7 @@ class Adapter(adapter.Adapter):
         return original(config)
 
     def _has_started(self, device: int) -> bool:
-        return self._held(device) > 0
+        return bool(self._core.device_memory_stat_peak_value("Reserved", device))
 
     def _held(self, device: int) -> int:
         return self._statistic("Reserved", device)

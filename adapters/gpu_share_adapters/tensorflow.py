@@ -17,6 +17,7 @@ from gpu_share import adapter
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Share
+from gpu_share_adapters import _releases
 from gpu_share_adapters._hints import TENSORFLOW_RESERVE, OwnAllocator
 from gpu_share_adapters._patching import annotated, wrap
 
@@ -49,8 +50,16 @@ class Adapter(adapter.Adapter):
         wrap(_inner("client.pywrap_tf_session"), "TF_NewSessionOptions", self._on_session)
         wrap(_inner("client.pywrap_tf_session"), "TF_NewServer", self._on_server)
         wrap(_inner("client._pywrap_device_lib"), "list_devices", self._on_listing)
+        wrap(self._context.Context, "_initialize_logical_devices", self._on_devices)
         if not self._was_early:
             self._report_earlier_start()
+        _releases.say_if_unknown(module, self.budget)
+
+    def _on_devices(self, original: Callable[[Any], None], context: Any) -> None:
+        original(context)
+        local = (each for each in context._logical_devices if not each.name.startswith("/job:"))
+        if not self._shares and any(device.device_type == "GPU" for device in local):
+            self.budget.not_enforced("it started in a way that gpu-share does not know")
 
     def _report_earlier_start(self) -> None:
         context = self._context.context_safe()
@@ -115,9 +124,11 @@ class Adapter(adapter.Adapter):
 
     def _share(self, device: int) -> Share:
         if device not in self._shares:
-            # No `held`: get_memory_info knows live bytes only, not what the allocator keeps.
+            # No `held`: get_memory_info knows live bytes only, not what the allocator keeps. For cuda_malloc it raises.
+            counts = os.environ.get("TF_GPU_ALLOCATOR") != "cuda_malloc"
+            live = functools.partial(self._live, device) if counts else None
             self._shares[device] = self.budget.claim(
-                device, OwnAllocator(live=functools.partial(self._live, device), reserve=TENSORFLOW_RESERVE)
+                device, OwnAllocator(live=live, reserve=TENSORFLOW_RESERVE)
             )
         return self._shares[device]
 

@@ -1,16 +1,21 @@
 """PyTorch on CUDA and ROCm: a memory fraction for each GPU, set when PyTorch starts on it."""
 
+import atexit
 import contextlib
+import functools
 import os
 import re
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from types import ModuleType
 from typing import Any
 
 from gpu_share import adapter
-from gpu_share._sizes import GIB, KIB, MIB
+from gpu_share._log import log
+from gpu_share._sizes import GIB, KIB, MIB, mib
 from gpu_share.adapter import Allocator, Share
-from gpu_share_adapters import _torch_cache
+from gpu_share_adapters import _releases, _torch_cache
 from gpu_share_adapters._hints import OwnAllocator, fill_size
 from gpu_share_adapters._patching import annotated, wrap
 
@@ -21,6 +26,13 @@ _REQUESTED = re.compile(r"(?:Tried to allocate|Requested\s*:) (\d+(?:\.\d+)?) ([
 _UNITS = {"K": KIB, "M": MIB, "G": GIB}
 # Small tensors have blocks of their own, and making room for the first would give the claimed block back.
 _ROOM_FOR_SMALL_BLOCKS = 32 * MIB
+_CALLED_LATER = (
+    "_cuda_clearCublasWorkspaces",
+    "_cuda_emptyCache",
+    "_cuda_getAllocatorBackend",
+    "_cuda_hasPrimaryContext",
+    "_cuda_memoryStats",
+)
 
 
 class _Gpu:
@@ -32,7 +44,7 @@ class _Gpu:
         self._torch, self._index, self._set_fraction = torch, index, set_fraction
         self._first_total: int | None = None
         self._own: float | None = None
-        self._reachable = False
+        self.is_reached = False
 
     def resize(self, share: Share) -> None:
         self.share = share
@@ -45,23 +57,23 @@ class _Gpu:
 
     def reach(self) -> None:
         """From now on the fraction may be set, though that might create a context."""
-        self._reachable = True
+        self.is_reached = True
         self._apply()
 
     def _apply(self) -> None:
-        if not self._reachable or (self.share.size is None and self._own is None):
+        if not self.is_reached or (self.share.size is None and self._own is None):
             return
         if self._own is None:
             # What the program chose before we came, by the call or by PYTORCH_CUDA_ALLOC_CONF.
             earlier = getattr(self._torch._C, "_cuda_getMemoryFraction", None)
-            self._own = min(1.0, earlier(self._index)) if earlier else 1.0
+            self._own = min(1.0, _aside(self._torch, earlier, self._index)) if earlier else 1.0
         # The guard shows another size when the cap changes, but the native allocator asks only once.
         total = self._first_total if _keeps_a_number(self._torch) else self.share.total
         ours = self.share.size / total if self.share.size and total else 1.0
         own = (
             self._own * self.share.card / total if self.share.card and total and self._own < 1 else self._own
         )
-        self._set_fraction(fraction := min(ours, own, 1.0), self._index)
+        _aside(self._torch, self._set_fraction, fraction := min(ours, own, 1.0), self._index)
         if total and self.cache.held() > fraction * total + 1:  # cached blocks are reused whatever the limit
             self._torch._C._cuda_emptyCache()
 
@@ -72,19 +84,27 @@ class Adapter(adapter.Adapter):
     def attach(self, module: ModuleType) -> None:
         self._torch = torch = module
         self._gpus: dict[int, _Gpu] = {}
+        self._reaching = threading.Lock()
         if not (torch.version.cuda or torch.version.hip):
             self._attach_without_cuda()
             return
+        _releases.require(torch._C, *_CALLED_LATER)
         self._set_fraction = torch._C._cuda_setMemoryFraction
         wrap(torch._C, "_cuda_setMemoryFraction", self._on_set_fraction)
         wrap(torch._C, "_cuda_getDeviceCount", self._on_count)
         wrap(torch.cuda.OutOfMemoryError, "__init__", self._on_out_of_memory)
+        if hasattr(torch._C, "_cuda_cudaCachingAllocator_enable"):
+            wrap(torch._C, "_cuda_cudaCachingAllocator_enable", self._on_caching)
+        if self.budget.capped and not (self.budget.guarded or _keeps_a_number(torch)):
+            wrap(torch._C, "_cuda_setDevice", self._on_choice)
+            wrap(torch.cuda, "_exchange_device", self._on_choice)
         if torch.cuda.is_initialized():
-            self._start()
+            self._join_late()
         else:
             # Not torch.cuda._lazy_call, which would hide our errors inside its own.
             wrap(torch._C, "_cuda_init", self._on_init)
         torch.cuda._lazy_call(self._claim_at_start)
+        _releases.say_if_unknown(torch, self.budget)
 
     def scratch(self) -> contextlib.AbstractContextManager[object]:
         # Expandable segments cannot be managed memory.
@@ -103,6 +123,20 @@ class Adapter(adapter.Adapter):
             self.budget.no_gpu("it finds no usable GPU")
         return count
 
+    def _on_caching(self, original: Callable[[bool], None], enabled: bool) -> None:
+        if not enabled:
+            self.budget.not_enforced("caching_allocator_enable(False) takes allocations past PyTorch's limit")
+        original(enabled)
+
+    def _join_late(self) -> None:
+        if self.budget.capped and not hasattr(self._torch._C, "_cuda_getMemoryFraction"):
+            log.info(
+                "PyTorch %s does not tell its memory fraction, so the cap replaces any that the program has set; "
+                "set that after gpu_share.apply()",
+                self._torch.__version__,
+            )
+        self._start()
+
     def _on_init(self, original: Callable[[], None]) -> None:
         original()
         self._start()
@@ -118,7 +152,7 @@ class Adapter(adapter.Adapter):
 
     def _start_gpu(self, index: int, *, is_alone: bool) -> None:
         torch = self._torch
-        gpu = _Gpu(torch, index, self._set_fraction_in_place)
+        gpu = _Gpu(torch, index, self._set_fraction)
         if _torch_cache.backend(torch) not in ("native", "cudaMallocAsync"):
             self.budget.claim(index, Allocator())
             self._gpus[index] = gpu
@@ -138,27 +172,58 @@ class Adapter(adapter.Adapter):
         total = torch.cuda._get_device_properties(index).total_memory if torch.version.hip else None
         self.budget.claim(index, allocator, total=total)
         self._gpus[index] = gpu
-        if not (_keeps_a_number(torch) or is_alone):
-            # Setting the fraction would create a context, so it waits until the program has made one.
-            self.budget.when(lambda: torch._C._cuda_hasPrimaryContext(index), gpu.reach)
+        if not gpu.is_reached:
+            self._await_use(index)
+
+    def _await_use(self, index: int) -> None:
+        """Setting the fraction would create a context, so it waits until the program has made one.
+
+        Choosing a GPU can be heard. A tensor that is put straight on it cannot, so that is noticed a moment later.
+        """
+        has_context = functools.partial(self._torch._C._cuda_hasPrimaryContext, index)
+        self.budget.when(has_context, functools.partial(self._reach, index))
+        atexit.register(self._say_at_the_end, index, os.getpid())
+
+    def _on_choice(self, original: Callable[[int], Any], index: int) -> Any:
+        result = original(index)
+        gpu = self._gpus.get(index)
+        if gpu and not gpu.is_reached and self._torch._C._cuda_hasPrimaryContext(index):
+            self._reach(index)
+        return result
+
+    def _reach(self, index: int) -> None:
+        with self._reaching:
+            if self._gpus[index].is_reached:
+                return
+            self._gpus[index].reach()
+        if reason := self._overrun(index):
+            self.budget.not_enforced(reason, index)
+
+    def _say_at_the_end(self, index: int, pid: int) -> None:
+        if pid == os.getpid() and not self._gpus[index].is_reached and (reason := self._overrun(index)):
+            log.warning("the cap was not enforced for torch on GPU %d: %s", index, reason)
+
+    def _overrun(self, index: int) -> str | None:
+        gpu = self._gpus[index]
+        if self.budget.guarded or not gpu.share.size or (peak := gpu.cache.peak()) <= gpu.share.size:
+            return None
+        return (
+            f"it took {mib(peak)} before its limit could be set; call torch.cuda.set_device({index}) "
+            "before the first tensor there"
+        )
 
     def _bypass(self) -> str | None:
         """Why the fraction does not do what the settings ask, if it does not."""
         if _torch_cache.backend(self._torch) not in ("native", "cudaMallocAsync"):
             return "the program has plugged in an allocator of its own, which takes no limit"
+        # 2.2 takes any value for yes. 2.8 is the first release that is known to read 0 as no.
+        harmless = (None, "0") if _releases.numbers(self._torch.__version__) >= (2, 8) else (None,)
         for name in ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"):
-            if os.environ.get(name, "0") != "0":
+            if os.environ.get(name) not in harmless:
                 return f"{name} takes allocations past PyTorch's limit; unset it"
         if self.budget.unified_memory and not self.budget.guarded:
             return "PyTorch gets unified memory only from the guard, so it stays within the card"
         return None
-
-    def _set_fraction_in_place(self, fraction: float, index: int) -> None:
-        """Before PyTorch 2.10 the setter also makes its GPU the current one."""
-        current = self._torch._C._cuda_getDevice() if self._torch.cuda.is_initialized() else 0
-        self._set_fraction(fraction, index)
-        if not _keeps_a_number(self._torch) and current != index and self._torch.cuda.is_initialized():
-            self._torch._C._cuda_maybeExchangeDevice(current)
 
     def _on_set_fraction(self, original: Callable[[float, int], None], fraction: float, index: int) -> None:
         if index in self._gpus:
@@ -168,6 +233,8 @@ class Adapter(adapter.Adapter):
 
     def _claim_at_start(self) -> None:
         """ALLOW_GROWTH=false: fill the cache up to the share on each GPU that the program uses."""
+        if not self._gpus and self._torch._C._cuda_getDeviceCount():
+            self.budget.not_enforced("it started in a way that gpu-share does not know")
         if self.budget.allow_growth:
             return
         for index, gpu in self._gpus.items():
@@ -192,5 +259,23 @@ class Adapter(adapter.Adapter):
 
 def _keeps_a_number(torch: Any) -> bool:
     """Whether setting a fraction merely stores it, as the native allocator does from 2.10."""
-    release = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
-    return _torch_cache.backend(torch) == "native" and release >= (2, 10)
+    return _torch_cache.backend(torch) == "native" and _releases.numbers(torch.__version__) >= (2, 10)
+
+
+def _aside(torch: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call one of the fraction's functions, which before 2.10 make their GPU the thread's current one.
+
+    Choosing the earlier one again would wait for PyTorch's start, and could create a context there.
+    """
+    if _keeps_a_number(torch) or torch._C._cuda_getDeviceCount() == 1:
+        return function(*arguments)
+    outcome: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, name="gpu-share").start()
+    return outcome.result()

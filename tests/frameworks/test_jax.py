@@ -10,7 +10,8 @@ wheels.connect("jax")
 def put(size, device=0):
     return jax.device_put(numpy.zeros(size * MIB, "uint8"), jax.devices()[device]).block_until_ready()
 def limit(device=0):
-    return jax.devices()[device].memory_stats()["bytes_limit"] // MIB
+    # Older releases do not round it up to 2 MiB.
+    return -(-jax.devices()[device].memory_stats()["bytes_limit"] // (2 * MIB)) * 2
 """
 CAPPED = "gpu_share.apply()" + IMPORT
 

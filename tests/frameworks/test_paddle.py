@@ -1,6 +1,6 @@
 """Paddle's real CPU build, which has the GPU build's flags. No GPU build starts on the simulated driver."""
 
-from frameworks.child import run
+from frameworks.child import run, run_late
 
 # The build has no GPU to count, so the adapter is told of the simulated ones.
 AS_IF_ON_GPUS = """
@@ -36,6 +36,18 @@ def test_a_lower_flag_in_the_environment_is_kept_and_without_growth_is_taken_at_
     settings = {"FLAGS_gpu_memory_limit_mb": 100, "GPU_SHARE_ALLOW_GROWTH": "false"}
     said = run(simulate([8192, 4096]), AS_IF_ON_GPUS + code, **settings).said
     assert said["flags"] == [100, "naive_best_fit", 99]
+
+
+def test_a_late_cap_is_reported_although_paddle_holds_nothing_any_more(simulate):
+    before = """
+import paddle, gpu_share_adapters.paddle
+from rig import cuda
+gpu_share_adapters.paddle.gpu_count = lambda core: 1
+cuda.start()
+cuda.free(cuda.allocate(64))
+"""
+    done = run_late(simulate(), before, 'say(entry=entry("paddle"))')
+    assert done.said["entry"].startswith("not enforced: it had started on the GPU before the cap was set")
 
 
 def test_a_cpu_build_runs_and_says_so(simulate):

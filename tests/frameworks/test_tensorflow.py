@@ -1,5 +1,6 @@
 """The real TensorFlow wheel on the simulated driver. Its first configuration is final, so each case is a process."""
 
+import re
 import textwrap
 
 import pytest
@@ -80,7 +81,8 @@ def test_the_programs_own_limit_counts_where_it_is_lower_on_the_gpus_that_it_kee
     """
     assert run(gpu, code, {**ADAPTER_ALONE, "GPU_SHARE_ALLOW_GROWTH": "false"}).stdout == "1216 512\n"
     assert gpu.peak(0) == 0
-    assert max(event.size for event in gpu.events("cuMemCreate")) == 1232 << 20  # in one piece
+    pieces = [*gpu.events("cuMemCreate"), *gpu.events("cuMemAlloc_v2")]
+    assert max(event.size for event in pieces) == 1232 << 20
 
 
 @pytest.mark.parametrize(
@@ -141,8 +143,9 @@ def test_its_error_reaches_a_parent_process_and_blames_the_cap_only_for_the_gpu(
         import pickle
         kept = take(256)
         assert entry().retained is None
+        print((entry().allocator_limit >> 20) - 256)
         try:
-            take(1024)
+            take(2048)
         except tf.errors.ResourceExhaustedError as error:
             print(pickle.loads(pickle.dumps(error)))
         on_the_host = tf.errors.ResourceExhaustedError(None, None, "OOM on /device:CPU:0 by allocator mklcpu")
@@ -150,7 +153,8 @@ def test_its_error_reaches_a_parent_process_and_blames_the_cap_only_for_the_gpu(
     """
     message = run(simulate(), code, {LIMIT: "2GiB"}).stdout
     assert message.count("gpu-share: your cap") == 1
-    assert "tensorflow has 976 MiB of it left" in message
+    left = re.search(r"tensorflow has ([\d,]+) MiB of it left", message)[1].replace(",", "")
+    assert int(left) == pytest.approx(int(message.split()[0]), abs=2)
 
 
 def test_a_device_listing_before_apply_is_noticed(simulate):
@@ -171,9 +175,11 @@ def test_unified_memory_passes_the_card_and_stops_at_the_cap(simulate):
     assert gpu.events("cuMemAllocManaged")
 
 
-def test_the_async_allocator_is_held_by_the_guard(simulate):
+@pytest.mark.parametrize("allocator", ["cuda_malloc_async", "cuda_malloc"])
+def test_an_allocator_without_a_limit_is_held_by_the_guard_and_its_error_names_the_cap(simulate, allocator):
     gpu = simulate()
-    done = run(gpu, "fill(); print(entry())", {LIMIT: "2GiB", "TF_GPU_ALLOCATOR": "cuda_malloc_async"})
+    done = run(gpu, "print(fill()[1], entry())", {LIMIT: "2GiB", "TF_GPU_ALLOCATOR": allocator})
+    assert "gpu-share: your cap of 2,048 MiB" in done.stdout
     assert "enforced: by the guard alone" in done.stdout
     assert 1900 < gpu.peak() <= 2048
 
@@ -183,7 +189,7 @@ def test_two_frameworks_share_one_budget(simulate, guard):
     gpu = simulate()
     code = """
     blocks = fill_torch()
-    assert len(blocks) * 32 == 3264  # TensorFlow is imported, but takes none of it yet
+    assert len(blocks) * 32 == (3776 if gpu_share.report().guard else 3264)  # TensorFlow takes none of it yet
     del blocks[32:]
     torch.cuda.empty_cache()
     kept = take(256)

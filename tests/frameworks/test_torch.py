@@ -1,4 +1,4 @@
-"""The real CUDA build of PyTorch on the simulated driver. A card's overhead estimate there is 816 MiB."""
+"""The real CUDA build of PyTorch on the simulated driver. Without the guard, 816 MiB are held back."""
 
 import json
 import subprocess
@@ -46,9 +46,6 @@ def test_the_variable_alone_caps_each_allocator_and_touches_no_unused_gpu(simula
     gpu = simulate(cards=[8192, 4096])
     code = f"""
         torch.cuda.set_device(1)
-        take(1, 1)
-        until(lambda: torch.cuda.get_per_process_memory_fraction(1) < 1)
-        torch.cuda.empty_cache()
         got, message = fill(1)
         assert 1150 <= got <= 1232, got
         assert "your cap of 2,048 MiB on GPU 1" in message, message
@@ -66,17 +63,17 @@ def test_unequal_cards_are_each_capped_and_a_program_may_lower_its_cap_but_not_r
     gpu = simulate(cards=[8192, 4096])
     code = """
         assert torch.cuda.get_device_properties(0).total_memory == 4 << 30  # the guard shows the cap
-        assert (fill(0)[0], fill(1)[0]) == (3264, 1216)
-        torch.cuda.set_per_process_memory_fraction(0.125, 0)
-        assert fill()[0] == 512
+        assert (fill(0)[0], fill(1)[0]) == (3776, 1728)  # all that the context of 300 MiB leaves
+        torch.cuda.set_per_process_memory_fraction(0.125, 0)  # of the real card
+        assert fill()[0] == 1024
         torch.cuda.set_per_process_memory_fraction(1.0, 0)
-        assert fill()[0] == 3264
+        assert fill()[0] == 3776
         kept = take(1024)
-        assert gpu_share.available() == (3280 - 1024) << 20
+        assert gpu_share.available() == (3796 - 1024) << 20
         assert (entry().overhead, entry().overhead_measured) == (300 << 20, True)
     """
     run(gpu, code, {LIMIT: "50%"})
-    assert (gpu.peak(0), gpu.peak(1)) == (3564, 1516)
+    assert (gpu.peak(0), gpu.peak(1)) == (4076, 2028)
 
 
 def test_a_late_cap_releases_the_cache_and_reports_what_it_cannot_take_back(simulate):
@@ -144,7 +141,7 @@ def test_an_error_points_to_the_programs_own_fraction_and_one_of_its_own_is_left
     code = """
         assert "sets itself" not in fill()[1]
         torch.cuda.empty_cache()
-        torch.cuda.set_per_process_memory_fraction(0.25)
+        torch.cuda.set_per_process_memory_fraction(0.125)
         print(fill()[1])
         assert str(torch.cuda.OutOfMemoryError("too many pages")) == "too many pages"
     """
@@ -154,9 +151,11 @@ def test_an_error_points_to_the_programs_own_fraction_and_one_of_its_own_is_left
 def test_without_nvml_the_cap_holds_and_use_is_unknown(simulate):
     gpu = simulate(nvml="missing")
     code = """
+        import pytest
         torch.cuda.init()
         kept = take(1200)
-        assert torch.cuda.get_per_process_memory_fraction() == 1232 / 8192
+        with pytest.raises(RuntimeError):  # PyTorch 2.2 itself needs NVML to word its usual error
+            take(64)
         print(entry().state, entry().used)
     """
     assert run(gpu, code, {LIMIT: "25%", "GPU_SHARE_GUARD": "off"}).stdout == "enforced None\n"
@@ -175,7 +174,7 @@ def test_without_growth_the_share_is_taken_at_the_start(simulate):
 def test_unified_memory_passes_the_card_and_stops_at_the_cap(simulate):
     gpu = simulate(cards=[2048])
     done = run(gpu, "print(fill()[0])", {LIMIT: "200%", "GPU_SHARE_UNIFIED_MEMORY": "true"})
-    assert done.stdout == "3264\n"
+    assert done.stdout == "3776\n"
     assert gpu.events("cuMemAllocManaged")
 
 
@@ -192,7 +191,7 @@ def test_what_cannot_be_enforced_stops_every_attempt_to_start_under_strict(simul
                 take(1)
     """
     run(gpu, code)
-    assert gpu.peak() == 0
+    assert gpu.peak() <= 300  # before 2.10, setting the fraction makes the context
 
 
 def test_a_gpu_that_the_limit_leaves_out_is_not_silently_uncapped(simulate):
@@ -234,6 +233,62 @@ def test_trim_and_scratch_give_memory_back_down_to_the_retention(simulate, alloc
     gpu = simulate()
     assert run(gpu, code, variables).stdout == "[7, 7, 7]\n"
     assert gpu.peak() > 2048
+
+
+@pytest.mark.parametrize("guard", ["off", "on"])
+def test_a_cap_never_changes_the_current_gpu(simulate, guard):
+    code = """
+        from rig import cuda
+        cuda.start(1)  # another library's context, which lets the fraction be set as PyTorch starts
+        cuda.call("cuCtxSetCurrent", None)
+        assert torch.empty(1, device="cuda").device.index == 0
+        for size in ("2GiB", "3GiB"):
+            gpu_share.apply(memory_limit=size)
+            assert torch.empty(1, device="cuda").device.index == 0
+        assert 2200 <= fill(1)[0] <= 2772
+    """
+    gpu = simulate(cards=[8192, 8192, 8192])
+    before = f"import gpu_share; gpu_share.apply(memory_limit='4GiB', guard={guard!r})\n"
+    gpu.python(before + HELPERS + textwrap.dedent(code), framework="torch")
+    assert gpu.peak(2) == 0
+
+
+@pytest.mark.parametrize("allocator", ["", "backend:cudaMallocAsync"])
+def test_the_first_tensor_on_one_of_several_gpus_is_held_or_reported(simulate, allocator):
+    code = """
+        import pytest
+        torch.cuda.set_device(1)
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            take(3000, 1)
+        with torch.cuda.device(2), pytest.raises(torch.cuda.OutOfMemoryError):
+            take(3000, 2)
+        try:
+            take(3000, 0)
+        except torch.cuda.OutOfMemoryError:
+            pass
+    """
+    gpu = simulate(cards=[8192, 8192, 8192])
+    done = run(gpu, code, {**ADAPTER_ALONE, "PYTORCH_CUDA_ALLOC_CONF": allocator or None})
+    assert max(gpu.peak(1), gpu.peak(2)) <= 2048
+    assert (gpu.peak(0) > 2048) == ("GPU 0: it took 3,0" in done.stderr), done.stderr
+
+
+def test_a_lower_fraction_from_before_a_late_cap_is_kept_or_said_to_be_replaced(simulate):
+    code = """
+        torch.cuda.set_per_process_memory_fraction(0.0625)
+        gpu_share.apply(memory_limit="2GiB")
+        print(fill()[0])
+    """
+    done = run(simulate(), code)
+    is_said = "the cap replaces any that the program has set" in done.stderr
+    assert done.stdout == ("1216\n" if is_said else "512\n")
+
+
+@pytest.mark.parametrize("value", ["0", "1"])
+def test_it_is_reported_exactly_when_the_cache_is_switched_off(simulate, value):
+    code = "kept = take(64)\nprint(entry().state, torch.cuda.memory_reserved() > 0)"
+    done = run(simulate(), code, {**ADAPTER_ALONE, "PYTORCH_NO_CUDA_MEMORY_CACHING": value})
+    assert done.stdout in ("enforced True\n", "not enforced False\n")
 
 
 @pytest.mark.gpu

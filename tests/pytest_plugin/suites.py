@@ -17,7 +17,7 @@ TORCH = """
 
     def fill():
         blocks = []
-        with pytest.raises(torch.OutOfMemoryError):
+        with pytest.raises(torch.cuda.OutOfMemoryError):
             while len(blocks) < 200:
                 blocks.append(block(32))
         return 32 * len(blocks)
@@ -36,7 +36,7 @@ TORCH_CAPS = (
 
     @pytest.mark.gpu_memory("2GiB")
     def test_cannot_use_that_cache(gpu_memory):
-        with pytest.raises(torch.OutOfMemoryError, match="gpu_memory"):
+        with pytest.raises(torch.cuda.OutOfMemoryError, match="gpu_memory"):
             block(2500)
         assert 1000 < fill() < 2048 and gpu_memory.peak <= 2048 * MIB
 

@@ -1,6 +1,7 @@
 """What some wheels need, inside the child process, before they can run on the simulated cards."""
 
 import ctypes
+import importlib.util
 import json
 import mmap
 import os
@@ -8,6 +9,9 @@ import platform
 import re
 import struct
 import subprocess
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
 
 from rig import build
 
@@ -19,21 +23,34 @@ def connect(framework: str) -> None:
 
 
 def _connect_jax() -> None:
-    from jax._src import hardware_utils
-    from jax_plugins import xla_cuda13
+    import jax_plugins
 
     # JAX tries CUDA only if a device file exists. Its version check needs libraries that the rig lacks.
-    hardware_utils._NVIDIA_GPU_DEVICES.append(os.environ["SIMULATED_GPU"])
+    if importlib.util.find_spec("jax._src.hardware_utils"):
+        importlib.import_module("jax._src.hardware_utils")._NVIDIA_GPU_DEVICES.append(
+            os.environ["SIMULATED_GPU"]
+        )
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
-    _answer_for(*build.STAND_INS)
-    _redirect_static_runtime(os.path.join(xla_cuda13.__path__[0], "xla_cuda_plugin.so"), "GetPjrtApi")
+    (plugin,) = [
+        path for folder in jax_plugins.__path__ for path in Path(folder).glob("*/xla_cuda_plugin.so")
+    ]
+    if plugin.parent.name == "xla_cuda12":
+        _stand_in("libcudart.so.12", "libcublas.so.12", "libcublasLt.so.12", "libcudnn.so.8")
+    else:
+        _answer_for(*build.STAND_INS)
+    _redirect_static_runtime(str(plugin), "GetPjrtApi")
 
 
 def _connect_onnxruntime() -> None:
     import onnxruntime
 
-    _answer_for("libcudnn.so.9")
-    onnxruntime.preload_dlls(cudnn=False)
+    if hasattr(onnxruntime, "preload_dlls"):
+        _answer_for("libcudnn.so.9")
+        onnxruntime.preload_dlls(cudnn=False)
+    else:  # an older release links each library, and every function of them, as it loads
+        provider = os.path.join(onnxruntime.__path__[0], "capi", "libonnxruntime_providers_cuda.so")
+        needed = re.findall(r"NEEDED +(lib(?:cu|nv)\S+)", _output("objdump", "-p", provider))
+        _stand_in(*needed, functions=re.findall(r"U (_*(?:cu|nvrtc)\w+)", _output("nm", "-Du", provider)))
 
 
 def _connect_cupy() -> None:
@@ -46,6 +63,33 @@ def _answer_for(*names: str) -> None:
     """Makes the simulated runtime the library that a later dlopen of each name finds."""
     for name in names:
         ctypes.CDLL(str((build.libraries() / build.RUNTIME_13).with_name(name)))
+
+
+def _stand_in(*names: str, functions: Sequence[str] = ()) -> None:
+    """The same for any names. Each of the `functions` that the runtime lacks exists, and fails."""
+    runtime = build.libraries() / build.RUNTIME_13
+    simulated = ctypes.CDLL(str(runtime))
+    source = "".join(
+        f"int {name}(void) {{ return 801; }}\n" for name in functions if not hasattr(simulated, name)
+    )
+
+    def make(folder: Path) -> None:
+        (folder / "lacking.c").write_text(source)
+        subprocess.run(["cc", "-w", "-fPIC", "-c", "lacking.c"], cwd=folder, check=True)
+        for name in names:
+            # A library that is asked for versioned symbols must have that version, which is its own name.
+            (folder / "version").write_text(f"{name} {{ *; }};")
+            flags = f"-Wl,-soname,{name},--no-as-needed,--version-script=version"
+            subprocess.run(["cc", "-shared", flags, "-o", name, "lacking.o", runtime], cwd=folder, check=True)
+
+    key = zlib.crc32(repr((runtime, names, source)).encode())
+    folder = build.cached(f"stand-ins-{key:x}", [Path(__file__)], make)
+    for name in names:
+        ctypes.CDLL(str(folder / name), ctypes.RTLD_GLOBAL if functions else ctypes.RTLD_LOCAL)
+
+
+def _output(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def _redirect_static_runtime(path: str, exported: str) -> None:
@@ -66,7 +110,7 @@ def _offsets(path: str, exported: str) -> dict[str, int]:
     status = os.stat(path)
     kept = build.libraries() / f"{os.path.basename(path)}-{status.st_size}-{status.st_mtime_ns}.json"
     if not kept.exists():
-        listing = subprocess.run(["nm", "-p", path], capture_output=True, text=True, check=True).stdout
+        listing = _output("nm", "-p", path)
         found = re.findall(rf"^(\w+) [tT] (cuda\w+|{exported})$", listing, re.MULTILINE)
         unfinished = kept.with_suffix(f".{os.getpid()}")
         unfinished.write_text(json.dumps({name: int(offset, 16) for offset, name in found}))

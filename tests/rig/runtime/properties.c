@@ -1,7 +1,7 @@
 /* cudaDeviceProp, filled from the driver's attributes. Its layout changed with CUDA 13. */
 #include "runtime.h"
 
-enum { UUID_AT = 256, TOTAL_AT = 288, PROPERTIES_SIZE = RUNTIME_VERSION < 13000 ? 1032 : 1008 };
+enum { UUID_AT = 256, TOTAL_AT = 288, SIZE_IN_12 = 1032, SIZE_IN_13 = 1008 };
 
 static const struct {
   int attribute, offset_in_12, offset_in_13;
@@ -21,20 +21,20 @@ int cudaDeviceGetAttribute(int *out, int attribute, int device) {
   return runtime_result(runtime_start() ?: DRIVER(cuDeviceGetAttribute, out, attribute, device));
 }
 
-static int fill_properties(char *out, int device) {
-  memset(out, 0, PROPERTIES_SIZE);
+static int fill_properties(char *out, int device, int major) {
+  memset(out, 0, major < 13 ? SIZE_IN_12 : SIZE_IN_13);
   for (size_t index = 0; index < sizeof fields / sizeof *fields; index++) {
-    int offset = RUNTIME_VERSION < 13000 ? fields[index].offset_in_12 : fields[index].offset_in_13;
+    int offset = major < 13 ? fields[index].offset_in_12 : fields[index].offset_in_13;
     cudaDeviceGetAttribute((int *)(out + offset), fields[index].attribute, device);
   }
   return runtime_result(DRIVER(cuDeviceGetName, out, UUID_AT, device) ?: DRIVER(cuDeviceGetUuid, out + UUID_AT, device)
                         ?: DRIVER(cuDeviceTotalMem, out + TOTAL_AT, device));
 }
 
-#if RUNTIME_VERSION < 13000
-ALIAS(cudaGetDeviceProperties_v2, fill_properties)
-#else
-ALIAS(cudaGetDeviceProperties, fill_properties)
+/* The name changed with the layout, so the preloaded runtime serves wheels built for either. */
+int cudaGetDeviceProperties_v2(char *out, int device) { return fill_properties(out, device, 12); }
+#if RUNTIME_VERSION >= 13000
+int cudaGetDeviceProperties(char *out, int device) { return fill_properties(out, device, 13); }
 #endif
 
 int cudaDeviceGetPCIBusId(char *id, int room, int device) {
