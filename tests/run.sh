@@ -2,6 +2,7 @@
 # Sets up what the tests need, then runs tox: ruff, mypy, and the tests on the built wheel.
 # Needs Linux on x86-64, Python 3.11 or later, and a C compiler. Arguments go to tox.
 # `tests/run.sh quick` leaves out the tests that need a framework or a browser, and installs neither.
+# `tests/run.sh -e oldest,between` runs only the older frameworks, on Python 3.10 and 3.13.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -21,4 +22,24 @@ if [ ! -x .venv-tox/bin/tox ]; then
     "${PYTHON:-python3}" -m venv .venv-tox
     .venv-tox/bin/python -m pip install --quiet "tox>=4.21"
 fi
+
+# An environment of another Python gets it from conda-forge or from uv, unless the machine has it.
+provide() {
+    folder=$PWD/.venv-tox/python$1
+    if [ ! -d "$folder" ] && ! "python$1" -c "" 2>/dev/null; then
+        if command -v micromamba >/dev/null; then
+            micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "python=$1"
+        else
+            .venv-tox/bin/python -m pip install --quiet uv
+            .venv-tox/bin/uv venv --quiet --managed-python --python "$1" "$folder"
+        fi
+    fi
+    PATH=$PATH:$folder/bin
+}
+case " $* " in
+*" -e"*) chosen=$* ;;
+*) chosen=oldest ;;
+esac
+case $chosen in *oldest* | *ALL*) provide 3.10 ;; esac
+case $chosen in *between* | *ALL*) provide 3.13 ;; esac
 exec .venv-tox/bin/tox run "$@"
