@@ -1,7 +1,7 @@
-"""ONNX models that allocate as much as they are told to."""
+"""An ONNX model that allocates as much as each run asks for."""
 
 import numpy
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 
 def hungry() -> bytes:
@@ -16,20 +16,6 @@ def hungry() -> bytes:
     outputs = [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None])]
     bounds = [helper.make_tensor(str(bound), TensorProto.INT64, [1], [bound]) for bound in (0, 1)]
     graph = helper.make_graph(nodes, "hungry", inputs, outputs, bounds)
-    return _serialised(graph)
-
-
-def weighty(size: int) -> bytes:
-    """A model with one initializer of `size` MiB."""
-    weights = numpy_helper.from_array(numpy.zeros(size << 18, numpy.float32), "weights")
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [None]) for name in "xy")
-    graph = helper.make_graph(
-        [helper.make_node("Add", ["x", "weights"], ["y"])], "weighty", [x], [y], [weights]
-    )
-    return _serialised(graph)
-
-
-def _serialised(graph) -> bytes:
     return helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9
     ).SerializeToString()

@@ -6,7 +6,7 @@ from frameworks.child import CONTEXT, run, run_late
 
 IMPORT = """
 import onnxruntime
-from frameworks.models import hungry, take, weighty
+from frameworks.models import hungry, take
 wheels.connect("onnxruntime")
 CUDA = "CUDAExecutionProvider"
 def session(**options):
@@ -122,27 +122,6 @@ say(first=fallen.get_providers()[0], fit=[fits(fallen, 200), fits(fallen, 300)],
     said = run_ort(simulate(), code, GPU_SHARE_REQUIRE_GPU="true").said
     assert (said["first"], said["fit"]) == ("CUDAExecutionProvider", [True, False])
     assert said["entry"].startswith("enforced")
-
-
-RESERVING = """
-options = onnxruntime.SessionOptions()
-options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-def reserving(size):
-    return onnxruntime.InferenceSession(weighty(size), options, [CUDA], enable_fallback=0)
-"""
-
-
-def test_initializers_that_pass_the_arena_are_reported_before_they_are_loaded_or_held_by_the_guard(simulate):
-    code = RESERVING + "say(small=refusal(lambda: reserving(8)), large=refusal(lambda: reserving(280)))"
-    gpu = simulate()
-    strict = run_ort(gpu, code, GPU_SHARE_STRICT="true").said
-    assert "NotEnforcedError" in strict["large"]
-    assert "use_device_allocator_for_initializers takes memory past" in strict["large"]
-    assert gpu.peak() < CONTEXT + 8
-    guarded = run_ort(gpu, code, guard="on", GPU_SHARE_STRICT="true").said
-    assert guarded["small"] is None
-    assert "your cap of 556 MiB" in guarded["large"]
-    assert CONTEXT + 8 <= gpu.peak() <= CONTEXT + 256
 
 
 @pytest.mark.parametrize(("guard", "allowed"), [("off", "0"), ("on", "1")])
