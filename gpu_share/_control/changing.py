@@ -59,7 +59,9 @@ def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | N
         # A card that admits one process is held whole.
         held = {card.uuid: sizes[card.uuid] for card in cards if not card.exclusive}
         # Once a job has rested or grown, its own helper makes the ledger follow the page.
+        is_ahead = False
         if lease and (record := lease.record).cap:
+            is_ahead = any(size > record.sizes[uuid] for uuid, size in held.items())
             lease = None
         if job.entry:
             _refuse_below_nested(ledger, job, held)
@@ -73,7 +75,7 @@ def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | N
     shown = " and ".join(dict.fromkeys(map(mib, sizes.values())))
     if is_pending:
         return f"is cut to {shown}, pending: it still holds more, and gets nothing new until it is below that"
-    return f"has a cap of {shown}"
+    return f"has a cap of {shown}" + (", and waits for that room when it needs it" if is_ahead else "")
 
 
 def with_cap(limits: Limits, bound: Bound, in_force: Collection[str]) -> Limits:

@@ -165,7 +165,9 @@ class Waiter(abc.ABC, Generic[_Granted]):
         else:
             self.reason = _reason(job, spaces, len(ahead))
         self._store(directory, replace(job, stalled=self._stalled(needed, spaces)))
-        for victim in turns.serve([job], plan.left).victims:
+        if victims := turns.serve([job], plan.left).victims:
+            self.reason += ", resting jobs are asked to park"
+        for victim in victims:
             bell.ring(self._folder.path, victim)
         at_front = any(space.spare is None for space in plan.left.values())
         holders = [entry for entry in others if entry.record.held]

@@ -1,7 +1,8 @@
 import os
 import signal
 
-from gpu_share._ledger import Lease
+from gpu_share._ledger import Lease, Ledger
+from gpu_share._os import proc
 from ledger.site import GPU_SHARE, eventually
 from rig import MIB
 
@@ -68,3 +69,21 @@ def test_a_job_that_rests_shows_what_it_holds_and_what_it_would_take(office):
     (job,) = office.jobs()
     assert (job["state"], job["activity"]) == ("holding", "resting")
     assert (job["cards"][0]["cap"], job["cards"][0]["working_cap"]) == (600 * MIB, 4096 * MIB)
+
+
+def test_a_suspended_batch_whose_jobs_have_ended_leaves_the_card_to_others(office):
+    office.write("jobs", "touch began; until test -e go; do sleep 0.02; done\ntouch second\n")
+    argv = [*GPU_SHARE, "batch", "jobs", "--memory", "8GiB", "-j", "2"]
+    batch = office.gpu.start(argv, env=office.variables)
+    eventually(lambda: (office.gpu.folder / "began").exists() and len(office.ids()) == 2)
+    with Ledger(office.folder, {}).folder.locked():  # unlike Ctrl-Z, SIGSTOP could strike within the lock
+        batch.send_signal(signal.SIGSTOP)
+        eventually(lambda: proc.process(batch.pid).is_stopped)
+    office.write("go", "")
+    for path in office.folder.glob("*.job"):
+        os.utime(path, (1, 1))
+    office.command("run", "--memory", "8GiB", "--timeout", "60", "true")
+    assert [job["activity"] for job in office.jobs()] == ["stopped", "stopped"]
+    batch.send_signal(signal.SIGCONT)
+    assert batch.wait() == 0
+    assert (office.gpu.folder / "second").exists()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gpu_share._ledger import Lease
 from job.desk import GIB_2
 from ledger.site import tenant
 
@@ -65,3 +66,15 @@ def test_a_python_of_one_version_keeps_to_the_job_of_the_other(desk, released, l
     assert job.stdout.readline().split() == [GIB_2, "True"]
     assert "out of memory" in job.stdout.readline()
     assert desk.gpu.peak() <= 2048
+
+
+def test_the_released_version_takes_what_a_resting_job_gave_back_and_no_more(desk, released):
+    desk.hold("6GiB")
+    [path], card = desk.folder.glob("*.job"), desk.gpu.uuid()
+    with Lease(str(path)) as lease:
+        lease.settle({card: 2 << 30}, state="resting", idle_since=1, parkable=True, cap=lease.sizes)
+        fitting = run(desk, released, "--memory", "6GiB", "sh", "-c", "echo started; cat")
+        assert fitting.stdout.readline() == "started\n"
+        refused = run(desk, released, "--memory", "1GiB", "--no-wait", "true")
+        [said] = refused.stderr.readlines()
+        assert "the most room on a GPU is 0 MiB" in said

@@ -18,6 +18,7 @@ from ledger.site import GPU_SHARE, Site
 
 SAMPLES = Path(__file__).parent / "samples"
 SAMPLE = (SAMPLES / "format-1.job").read_bytes()
+EVERY_KEY = (SAMPLES / "format-1.every-key.job").read_bytes()
 NAME = "0123456789abcdef.job"
 
 
@@ -45,6 +46,12 @@ def test_the_kept_sample_of_format_1_holds_memory_while_it_is_locked(desk):
         reserve(desk, 3)
     reserve(desk, 8)
     assert not (desk.path / NAME).exists()
+
+
+def test_the_kept_sample_with_every_optional_key_reads_whole():
+    found = record.decode(EVERY_KEY)
+    assert record.encode(found) == EVERY_KEY
+    assert json.loads(EVERY_KEY).keys() == {"version", *vars(found)}
 
 
 def test_the_kept_sample_of_format_1_says_whose_turn_it_is(desk):
@@ -172,7 +179,7 @@ _JSON = st.recursive(
 
 def test_any_value_in_a_record_is_read_back_or_refused():
     @settings(derandomize=True, max_examples=200, deadline=None)
-    @given(st.sampled_from(sorted(json.loads(SAMPLE))), _JSON)
+    @given(st.sampled_from(sorted(json.loads(EVERY_KEY))), _JSON)
     def check(key, value):
         try:
             found = record.decode(json.dumps(json.loads(SAMPLE) | {key: value}).encode())

@@ -48,6 +48,7 @@ def test_the_longest_rested_are_parked_and_no_more_than_it_takes(desk, card):
     desk.reserve(2).release()
     assert not any(held.is_asked_to_park() for held in jobs)
     waiter = desk.queue(5)
+    assert waiter.reason.endswith("resting jobs are asked to park")
     assert [rung(held) for held in jobs] == [False, True, True, False]
     assert [held.is_asked_to_park() for held in jobs] == [False, True, True, False]
     desk.park(jobs[1])
