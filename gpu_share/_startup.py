@@ -88,7 +88,7 @@ def _on_framework() -> None:
     global _prepared
     from gpu_share._api.activation import runtime
 
-    runtime.apply({})
+    runtime.apply({}, defers=True)
     _prepared = True
 
 
@@ -99,7 +99,7 @@ def _prepare_at_start() -> None:
     try:
         from gpu_share._api.activation import runtime
 
-        runtime.prepare({})
+        runtime.prepare({}, defers=True)
     except (NotEnforcedError, NotEnforcedWarning) as error:
         _say(str(error).removeprefix("gpu-share: "))
         os._exit(1)  # Python would print an exception from here and carry on

@@ -14,7 +14,9 @@ from gpu_share import _caps, _devices, _env, _host_memory, _import_hook, _regist
 from gpu_share._api import children
 from gpu_share._devices import cuda_driver
 from gpu_share._errors import GpuShareError, NotEnforcedError, SettingsError
+from gpu_share._job import stewardship
 from gpu_share._job.admit import admit
+from gpu_share._job.deferring import admit_now_or_later
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
@@ -30,7 +32,10 @@ from gpu_share.adapter import Adapter
 
 
 class Runtime:
-    """Starts in two steps: `prepare` must precede the driver's loading, and `apply` a framework's start."""
+    """Starts in two steps: `prepare` must precede the driver's loading, and `apply` a framework's start.
+
+    Where the program has not called for it, a step `defers`: it leaves any wait for room to the start of CUDA.
+    """
 
     def __init__(self) -> None:
         self._budget: ProcessBudget | None = None
@@ -57,7 +62,7 @@ class Runtime:
 
     def prepare_once(self) -> None:
         """`prepare` for the start-up hook, unless that is done. Waits for another thread that is doing it."""
-        budget = self._budget or self.prepare({})
+        budget = self._budget or self.prepare({}, defers=True)
         # Without a driver there may be nothing to cap; a framework's import will tell.
         if not (self._applied or budget.guard.no_driver):
             _require_guard(budget)
@@ -65,19 +70,19 @@ class Runtime:
     def adopt(self) -> None:
         """Take on a parent's settings. A worker that stays off the GPU is not held to the cards."""
         with self._lock:
-            budget = self.prepare({})
+            budget = self.prepare({}, defers=True)
             if any(map(sys.modules.get, self.frameworks or _registry.adapters())):
-                self.apply({})
+                self.apply({}, defers=True)
             else:
                 self._watch_frameworks(budget)
 
-    def prepare(self, arguments: Mapping[str, object]) -> ProcessBudget:
-        """Read the settings, load the guard and limit host RAM. Touches neither NVML nor a framework."""
+    def prepare(self, arguments: Mapping[str, object], *, defers: bool = False) -> ProcessBudget:
+        """Read the settings, load the guard and limit host RAM. Touches no framework, and NVML only for RESERVE."""
         with self._lock:
             if self._budget and not arguments and self._environment == _our_variables():
                 return self._budget
             self._applied = False
-            return self._put_in_force(_settings.load(arguments=arguments))
+            return self._put_in_force(_settings.load(arguments=arguments), defers=defers)
 
     def load_guard(self) -> ProcessBudget:
         """`prepare` afresh, and load the guard even without a cap, for a process whose caps come later."""
@@ -85,15 +90,19 @@ class Runtime:
             self._always_guarded, self._environment = True, None
             return self.prepare({})
 
-    def _put_in_force(self, settings: Settings) -> ProcessBudget:
+    def _put_in_force(self, settings: Settings, *, defers: bool = False) -> ProcessBudget:
         if _settings.given(settings, "log_level"):
             log.setLevel(settings.log_level.upper())
         budget = self._budget or ProcessBudget(settings, GuardStatus(False), self._enter_as_is)
         self._limit_host_memory(self._enter(budget, settings))
+        if defers and settings.reserve and budget.guard.active:  # only now, since NVML may load the driver
+            self._enter(budget, budget.settings, defers=True)
         self._budget, self._environment = budget, _our_variables()
         return budget
 
-    def _enter(self, budget: ProcessBudget, settings: Settings, *, reserve: bool | None = False) -> Job:
+    def _enter(
+        self, budget: ProcessBudget, settings: Settings, *, reserve: bool | None = False, defers: bool = False
+    ) -> Job:
         """Put this process under the control page that `settings` and the budget's temporary changes call for."""
         size, source = budget.temporary_limit or (0, "")
         spec = JobSpec(
@@ -104,8 +113,9 @@ class Runtime:
             temporary_limit=Bound(Limit.everywhere(Amount(bytes=size)), source) if size else None,
             retains=budget.retains,
             always_guarded=self._always_guarded,
+            waits_at_start=defers and reserve is False,
         )
-        job = admit(spec)
+        job = admit_now_or_later(spec) if defers and reserve is None else admit(spec)
         with budget.lock:
             job.enter()
             budget.settings, budget.pages, budget.guard = job.settings, job.pages, job.guard
@@ -114,12 +124,12 @@ class Runtime:
     def _enter_as_is(self, budget: ProcessBudget) -> None:
         self._enter(budget, budget.settings)
 
-    def apply(self, arguments: Mapping[str, object]) -> ProcessBudget:
+    def apply(self, arguments: Mapping[str, object], *, defers: bool = False) -> ProcessBudget:
         """Cap this process and its children, from now on."""
         with self._lock:
             earlier = self._budget.settings if self._budget and self._applied else None
             try:
-                budget = self._enforce(self.prepare(arguments))
+                budget = self._enforce(self.prepare(arguments), defers=defers)
             except SettingsError:
                 if earlier and arguments:  # a refused cap must not displace the one that was in force
                     self._enforce(self._put_in_force(earlier))
@@ -128,11 +138,11 @@ class Runtime:
             budget.audit()
             return budget
 
-    def _enforce(self, budget: ProcessBudget) -> ProcessBudget:
-        if not self._applied:
+    def _enforce(self, budget: ProcessBudget, *, defers: bool = False) -> ProcessBudget:
+        if not self._applied or (not defers and stewardship.is_pending(budget.pages)):
             _require_guard(budget)
             if budget.settings.reserve or _env.RESERVATIONS in os.environ:
-                self._enter(budget, budget.settings, reserve=None)
+                self._enter(budget, budget.settings, reserve=None, defers=defers and budget.guard.active)
                 self._environment = _our_variables()
             _check_cards(budget)
             _mention_outer_limit(budget)
@@ -201,7 +211,7 @@ class Runtime:
         framework_budget = FrameworkBudget(name, budget)
 
         def before() -> None:
-            self.apply({})
+            self.apply({}, defers=True)
             with _reporting_failure(framework_budget):
                 self._adapter(name, framework_budget).before_import()
 

@@ -18,6 +18,7 @@ __all__ = [
     "allowed",
     "everything",
     "failure",
+    "has_mps",
     "memory",
     "obstacles",
     "order_is_certain",
@@ -96,6 +97,12 @@ def _in_job(environ: Mapping[str, str]) -> Mapping[str, str]:
         **environ,
         visibility.CUDA: visibility.within(limits.cards, limits.names, environ.get(visibility.CUDA)),
     }
+
+
+def has_mps() -> bool:
+    """Whether an MPS server runs, which lets many processes onto a card in exclusive mode."""
+    folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+    return os.path.exists(os.path.join(folder, "control"))
 
 
 def memory(card: Card) -> Memory | None:

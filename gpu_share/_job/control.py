@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from gpu_share import _caps, _devices, _env, _page
 from gpu_share._devices import NVIDIA, Card
 from gpu_share._devices.visibility import CUDA
-from gpu_share._job import rules
+from gpu_share._job import rules, stewardship
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import Reservation
 from gpu_share._page import Limits, Page, Rule
@@ -16,14 +16,9 @@ from gpu_share_adapters.guard import Unavailable, _files, _pages
 
 _LONGEST_COMMAND = 300
 # These alone give the guard nothing to do.
-_IDLE = ("overhead", "nvml_view")
+_INERT = ("overhead", "nvml_view", "idle_after", "host_memory_limit")
 # The pages that this process has made for its own settings. Changing back to the same reuses one.
 _own: dict[tuple[Limits, bool], Page] = {}
-
-
-def can_wait_later(spec: JobSpec) -> bool:
-    """Whether the job is to wait for room only when it starts CUDA, which takes the guard."""
-    return spec.waits_at_start and _guard(spec, Limits(), spec.environ, wanted=True)[1].active
 
 
 def pages_for(
@@ -48,6 +43,8 @@ def pages_for(
         return inherited, GuardStatus.of(error) if files else status
     if spec.here:
         _own[key] = page
+    if reservation:
+        stewardship.attend(page, spec, reservation)
     return [page, *around], status
 
 
@@ -66,14 +63,16 @@ def _limits(
         job_limit, spelled = None, ""  # it is the job that this process is already in
     # With every card of the machine a job has no neighbour's to take.
     is_placed = cards and cards[0].vendor == NVIDIA and len(cards) < len(_devices.everything())
+    reserved = stewardship.room(spec, reservation, around)
     return Limits(
         rules=(*_temporary(spec, around), *own, *_still_standing(spec, own, around)),
         strict=settings.strict,
         about=About(spec.label, spec.command[:_LONGEST_COMMAND], reservation.path if reservation else ""),
-        is_job=bool(not spec.here or job_limit or cards),
+        is_job=bool(not spec.here or job_limit or cards or reserved),
         job_limit=job_limit,
         cards=tuple(card.uuid for card in cards) if is_placed else (),
         names=environ[CUDA] if is_placed else "",
+        room=reserved,
         first_rules=rules.checksum(own) + ("+" if spec.temporary_limit else ""),
         first_job_limit=spelled,
     )
@@ -106,9 +105,8 @@ def _guard(
     settings = spec.settings
     if settings.guard == "off":
         return None, GuardStatus(False, f"it is switched off by {describe(settings, 'guard')}")
-    has_work = (
-        limits.job_limit or limits.cards or any(r.value and r.setting not in _IDLE for r in limits.rules)
-    )
+    has_rule = any(rule.value not in ("", "keep") and rule.setting not in _INERT for rule in limits.rules)
+    has_work = limits.job_limit or limits.cards or has_rule
     if not (has_work or wanted or spec.always_guarded or settings.guard == "on"):
         return None, GuardStatus(False, "no cap is set")
     try:

@@ -4,19 +4,22 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpu_share import _caps, _devices, _ledger, _settings
+from gpu_share import _caps, _devices, _ledger, _page, _settings
 from gpu_share._devices import Card, allotment, cuda_driver, visibility
 from gpu_share._devices.filters import Filter
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger.queue import Request
 from gpu_share._log import log
+from gpu_share._page.limits import LATE
 from gpu_share._settings import Settings
 
 
 def seeks_place(spec: JobSpec) -> bool:
     """Whether a job chooses cards and waits for room. Inside a reservation, one that does not ask just shares it."""
-    inside = _ledger.rejoin(spec.environ)
+    inside = _ledger.rejoin(spec.environ) or any(
+        page.limits.room and page.limits.room.placing == LATE for page in _page.around(spec.environ)
+    )
     if spec.reserve is not None:
         return spec.reserve
     return not inside and (spec.settings.reserve or (not spec.here and bool(_caps.limits(spec.settings))))
@@ -108,7 +111,7 @@ def _sizes(settings: Settings, cards: list[Card], numbering: list[Card]) -> dict
             refusals[card.total or 0] = refusal
             continue
         if size is not None:
-            sizes[card] = card.total or 0 if card.exclusive and not _has_mps() else size
+            sizes[card] = card.total or 0 if card.exclusive and not _devices.has_mps() else size
     if refusals and not sizes:
         raise refusals[max(refusals)]
     if not sizes:
@@ -128,12 +131,6 @@ def _still_open(cards: list[Card]) -> list[Card]:
     if kept and len(cards) > 1:
         log.warning("CUDA has started, so GPU 0 is reserved and no other is hidden; call apply() earlier")
     return kept or cards
-
-
-def _has_mps() -> bool:
-    """An MPS server lets many processes onto a card in exclusive mode."""
-    folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
-    return os.path.exists(os.path.join(folder, "control"))
 
 
 def _able_to_team(sizes: dict[Card, int], gpus: int) -> dict[Card, int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from gpu_share import _settings
 from gpu_share._page.limits import MISTAKE, Bound, Rule, spell_amount, spell_limit
 from gpu_share._settings import Settings, auto, values
+from gpu_share._sizes import parse_size
 
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "memory_limit": lambda text: spell_limit(auto.limit(text)),
@@ -15,6 +16,9 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     "unified_memory": lambda text: "1" if values.boolean(text) else "",
     "lean_context": lambda text: "1" if values.boolean(text) else "",
     "nvml_view": lambda text: "1" if values.nvml_view(text) == "card" else "",
+    "idle": values.idle,
+    "idle_after": lambda text: str(round(values.idle_after(text) * 1000)),
+    "host_memory_limit": lambda text: str(parse_size(text)),
     "pool_retain": lambda text: spell_amount(values.retention(text)),
 }
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 
 from gpu_share import _env
 
-RAM_WATCHER, SUPERVISOR, ORPHAN_KILLER = HELPERS = (b"gpu-share-watch", b"gpu-share-job", b"gpu-share-stop")
+HELPERS = (b"gpu-share-watch", b"gpu-share-job", b"gpu-share-stop", b"gpu-share-room")
+RAM_WATCHER, SUPERVISOR, ORPHAN_KILLER, STEWARD = HELPERS
 
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # The current folder is taken off the path, since it may hold a `random.py`.

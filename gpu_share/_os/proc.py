@@ -99,6 +99,11 @@ def is_running(known: str) -> bool:
     return identity(pid_of(known)) == known
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a process is suspended, or held by a debugger."""
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2][1:2] in (b"T", b"t")
+
+
 def ancestry(pid: int) -> list[Process]:
     """A process, its parent, and so on; empty if there is no such process."""
     line: dict[int, Process] = {}

@@ -14,6 +14,7 @@ from gpu_share import _env
 from gpu_share._os import proc
 from gpu_share._os.descriptors import has_range_locks, try_lock
 from gpu_share._os.files import Entry, Link, put
+from gpu_share._page.members import SLOTS
 
 LIMITS, MEMBERS = "limits", "members"
 GUARD, PRELOAD = "libcuda.so.1", "libgpu_share_preload.so"
@@ -66,7 +67,7 @@ def is_held(folder: str, *, slots: bool = True) -> bool:
     """Whether some process holds the page or, with `slots`, has a slot in it."""
     try:
         with open(os.path.join(folder, MEMBERS), "rb") as file:
-            return not try_lock(file.fileno()) or (slots and has_range_locks(file.fileno()))
+            return not try_lock(file.fileno()) or (slots and has_range_locks(file.fileno(), 0, SLOTS))
     except OSError:
         return False
 

@@ -6,14 +6,16 @@
     within      FOLDER                                  an enclosing job, innermost first
     cards       UUIDS     NAMES                         the job's cards, and what it was told to call them
     about       LABEL     COMMAND    RECORD             what `status` shows, and the path of its reservation
+    room        LIMIT     PLACING                       what the job was admitted with, by UUID; see `Room`
+    steward     WORD ...                                the command that starts its steward, less the folder
     origin      RULES     LIMIT                         a checksum of the first rules, and the first job limit
 
 A limit is `*:2147483648,1:x0.25`: by card, bytes or a ratio. The VALUE `!` is a mistake, which SOURCE describes.
 Lines of other kinds are passed over, so whatever must hold needs a new VERSION.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpu_share._sizes import Amount, Limit
@@ -22,7 +24,13 @@ VERSION = 1
 MISTAKE = "!"
 #: The settings that bound one process. The lowest holds.
 BOUNDS = ("memory_limit", "memory_fraction", "job_limit", "temporary_limit")
-SETTINGS = (*BOUNDS, "overhead", "unified_memory", "pool_retain", "lean_context", "nvml_view")
+SETTINGS = (
+    *BOUNDS,
+    *("overhead", "unified_memory", "pool_retain", "lean_context", "nvml_view"),
+    *("idle", "idle_after", "host_memory_limit"),
+)
+#: A job that waits only when it starts CUDA is first the one and then the other.
+PENDING, LATE = "pending", "late"
 
 _AS_SPACES = dict.fromkeys(map(ord, "\t\n\0"), " ")
 
@@ -52,6 +60,14 @@ class About(NamedTuple):
     record: str = ""
 
 
+class Room(NamedTuple):
+    """A job's reservation, as far as its members need to know it. Within `sizes` they start without asking."""
+
+    sizes: tuple[tuple[str, int], ...]
+    placing: str
+    steward: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Limits:
     """All that a page says."""
@@ -64,9 +80,14 @@ class Limits:
     cards: tuple[str, ...] = ()
     names: str = ""
     about: About = field(default_factory=About)
+    room: Room | None = None
     #: These stay when the limits change, so a process can tell the settings that it inherited from new ones.
     first_rules: str = ""
     first_job_limit: str = ""
+
+    def with_room(self, sizes: Mapping[str, int]) -> "Limits":
+        """The limits of the same job, if it had been admitted with these bytes by card UUID."""
+        return replace(self, room=self.room and self.room._replace(sizes=tuple(sizes.items())))
 
     def rule(self, setting: str, programs: Sequence[str]) -> Rule | None:
         """The rule in force for a program, given its override key and then its ancestors'."""
@@ -107,10 +128,22 @@ def encode(limits: Limits) -> bytes:
         *(("within", folder) for folder in limits.within),
         *([("cards", ",".join(limits.cards), limits.names)] if limits.cards else []),
         *([("about", *limits.about)] if any(limits.about) else []),
+        *(_room_lines(limits.room) if limits.room else []),
         ("origin", limits.first_rules, limits.first_job_limit),
     ]
     text = "".join("\t".join(str(word).translate(_AS_SPACES) for word in line) + "\n" for line in lines)
     return text.encode(errors="surrogateescape")
+
+
+def _room_lines(room: Room) -> list[Sequence[object]]:
+    sizes = ",".join(f"{uuid}:{size}" for uuid, size in room.sizes)
+    return [("room", sizes, room.placing), ("steward", *room.steward)]
+
+
+def _read_room(fields: Sequence[str], steward: Sequence[str]) -> Room:
+    sizes, placing = fields[:2]
+    pairs = (entry.split(":") for entry in sizes.split(",") if entry)
+    return Room(tuple((uuid, int(size)) for uuid, size in pairs), placing, tuple(steward))
 
 
 def decode(data: bytes) -> Limits:
@@ -132,6 +165,7 @@ def decode(data: bytes) -> Limits:
         cards=tuple(filter(None, cards.split(","))),
         names=names,
         about=About(*last.get("about", ())[:3]),
+        room=_read_room(last["room"], last.get("steward", ())) if "room" in last else None,
         first_rules=first_rules,
         first_job_limit=first_job_limit,
     )

@@ -46,6 +46,11 @@ class Page:
         return self._limits
 
     @property
+    def outermost(self) -> str:
+        """The folder of the outermost page around this one, or its own."""
+        return (self.folder, *self._limits.within)[-1]
+
+    @property
     def has_guard(self) -> bool:
         return GUARD in self._kept or os.path.exists(self._path(GUARD))
 
@@ -61,13 +66,15 @@ class Page:
         return members.totals(self.descriptor)
 
     def ask_to_trim(self) -> None:
-        """Have every member give back what it only caches, within a second."""
+        """Have every member give back what it only caches."""
         self._advance(members.TRIMS)
+        self._ring()
 
     def change(self, limits: Limits) -> None:
         """Give the running job new limits, which each member's next allocation meets."""
         files.put(self._path(LIMITS), text.encode(limits), 0o644)
         self._advance(members.GENERATION)
+        self._ring()
 
     def note_refusal(self) -> None:
         """For an allocator's own refusals, which the guard never sees."""
@@ -142,6 +149,12 @@ class Page:
     def _read(self) -> Limits:
         with open(self._path(LIMITS), "rb") as file:
             return text.decode(file.read())
+
+    def _ring(self) -> None:
+        from gpu_share._page.bell import Bell
+
+        with contextlib.suppress(OSError), contextlib.closing(Bell(self.outermost)) as bell:
+            bell.ring()
 
     def _advance(self, counter: int) -> None:
         with open(self._path(MEMBERS), "r+b") as file:

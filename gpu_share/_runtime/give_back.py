@@ -51,8 +51,11 @@ class GiveBack:
                     self._serve(wanted)
 
     def _serve(self, wanted: int) -> None:
-        steps = [each.give_back for bit, each in self._caches.items() if wanted >> bit & 1 and each.give_back]
-        for step in steps if wanted else [self._when_idle]:
+        steps: list[Callable[[], object]] = [self._when_idle] if not wanted and _library.may_look() else []
+        steps += [
+            each.give_back for bit, each in self._caches.items() if wanted >> bit & 1 and each.give_back
+        ]
+        for step in steps:
             try:
                 step()
             except Exception:  # as during a graph's capture; the guard then refuses

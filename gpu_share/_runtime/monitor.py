@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from gpu_share._log import log
+from gpu_share_adapters.guard import _library
 
 # Memory moves most while a program starts on a GPU, so the thread looks often at first and then settles.
 _BRISK, _SETTLED, _BRISK_FOR = 0.01, 0.25, 10.0
@@ -43,6 +44,8 @@ class Monitor:
         while not self._stopping.wait(
             self._interval or (_BRISK if time.monotonic() < self._brisk_until else _SETTLED)
         ):
+            if not _library.may_look():
+                continue
             finished = [task for task in self._tasks[:] if not _goes_on(task)]
             with self._lock:
                 self._tasks = [task for task in self._tasks if task not in finished]

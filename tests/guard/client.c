@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define HOOK_PREFIX "" /* we call the driver by its own names */
 #include "platform/driver.h"
 
 enum { MOST_ARGUMENTS = 6, MOST_BYTES = 128, THREADS = 8, MIB = 1 << 20 };

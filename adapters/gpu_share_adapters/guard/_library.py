@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 _STATE = struct.Struct("=7Q")
 _NONE = 2**64 - 1
 
+# The function behind `may_look`, which is called too often to be looked up each time.
+_attached: list[Any] = []
+
 
 def attach(folder: str, programs: Sequence[str]) -> None:
     """Have the guard follow the page in `folder`, and load it from there unless one is in place."""
@@ -32,6 +35,7 @@ def attach(folder: str, programs: Sequence[str]) -> None:
         )
     if library.gpu_share_attach_v1(os.fsencode(folder), ",".join(programs).encode()) != 0:
         raise Unavailable("the guard in this process cannot read the limits; use one version of gpu-share")
+    _attached[:] = [_function("gpu_share_thread_may_look_v1", ctypes.c_bool)]
     _redirect_ctypes()
     # Whoever asks for NVML by its name from now on gets the view. There is none where NVML is missing.
     with contextlib.suppress(OSError):
@@ -83,6 +87,11 @@ def shortages(milliseconds: int) -> Iterator[int]:
     wait = _function("gpu_share_await_shortage_v1", ctypes.c_uint64)
     while True:
         yield wait(milliseconds)
+
+
+def may_look() -> bool:
+    """For our own threads, whose driver calls then do not count as work. False while the process rests."""
+    return not _attached or bool(_attached[0]())
 
 
 def _function(name: str, result: Any) -> Any:

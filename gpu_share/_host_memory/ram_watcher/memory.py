@@ -49,6 +49,12 @@ def machine_held() -> int:
     return _total(read("/proc/meminfo"), b"AnonPages")
 
 
+def machine_room() -> tuple[int, int]:
+    """The machine's RAM, and how much of it could be had without swapping."""
+    figures = b"\n" + read("/proc/meminfo")
+    return _total(figures, b"MemTotal"), _total(figures, b"MemAvailable")
+
+
 def machine_shared() -> int:
     """At least the shared bytes of the whole machine. Any that are swapped show only as used swap."""
     figures = read("/proc/meminfo")

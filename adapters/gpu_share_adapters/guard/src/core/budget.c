@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include "core/caches.h"
+#include "core/room.h"
 #include "core/shortage.h"
+#include "core/siblings.h"
 #include "platform/clock.h"
 #include "platform/nvml.h"
 
@@ -66,7 +68,7 @@ static bool hold(Device *device, Bytes size, Bytes margin) {
   return false;
 }
 
-bool budget_claim_quickly(Device *device, Bytes size) { return hold(device, size, MARGIN); }
+bool budget_claim_quickly(Device *device, Bytes size) { return room_covers(device, size) && hold(device, size, MARGIN); }
 
 /* What looks taken may be another process's claim that is about to fail too, or to need less. */
 static bool hold_patiently(Device *device, Bytes size) {
@@ -90,7 +92,10 @@ static bool ask_frameworks(Device *device) {
   return freed;
 }
 
-void budget_make_room(Device *device) { ask_frameworks(device); }
+void budget_make_room(Device *device, Bytes size) {
+  if (budget_room(device) < size) ask_frameworks(device);
+  if (budget_room(device) < size) siblings_ask(device);
+}
 
 static bool hold_after_trimming(Device *device, Bytes size) {
   if (hold_patiently(device, size)) return true;
@@ -98,11 +103,15 @@ static bool hold_after_trimming(Device *device, Bytes size) {
     measure_self(device);
     if (hold_patiently(device, size)) return true;
   }
-  return size < device->limits.cap && ask_frameworks(device) && hold_patiently(device, size);
+  if (size >= device->limits.cap) return false;
+  if (ask_frameworks(device) && hold_patiently(device, size)) return true;
+  return device_used(device) + size <= device->limits.cap && siblings_ask(device) && hold_patiently(device, size);
 }
 
 bool budget_claim(Device *device, Bytes size) {
   if (!device_is_capped(device)) return true;
+  bool is_hopeless = size > device->limits.cap;
+  if (!is_hopeless && !room_covers(device, size) && !room_await(device, true)) return false;
   bool trusted = device_used(device) + size <= device->trusted_up_to && now() < device->trusted_until;
   if (trusted && hold(device, size, MARGIN)) return true;
   measure_self(device);
@@ -113,10 +122,11 @@ bool budget_claim(Device *device, Bytes size) {
 bool budget_confirm(Device *device, Bytes before) {
   if (!device_is_capped(device)) return true;
   measure_self(device);
-  return device_used(device) <= before || hold_after_trimming(device, 0);
+  return device_used(device) <= before || ((room_covers(device, 0) || room_await(device, false)) && hold_after_trimming(device, 0));
 }
 
 int budget_refuse(Device *device) {
+  if (room_was_denied()) return OUT_OF_MEMORY; /* a higher cap would not have helped */
   device->refusals++;
   for (Job *job = device->joined; job; job = job->next) {
     if (!job->slot) continue;

@@ -10,10 +10,10 @@ Bytes budget_room(const Device *device);
 /* A claim keeps `size` from the job's other processes until the device is unlocked.
  * This one asks neither NVML nor the clock, and so succeeds only far from the limits. */
 bool budget_claim_quickly(Device *device, Bytes size);
-/* This one gives cached memory back before it fails, for which it may unlock the device. */
+/* This one waits for the reservation and has caches given back before it fails, for which it may unlock the device. */
 bool budget_claim(Device *device, Bytes size);
-/* Have the frameworks give their caches back now. Unlocks meanwhile. */
-void budget_make_room(Device *device);
+/* Have caches given back now unless `size` is free. Unlocks meanwhile. */
+void budget_make_room(Device *device, Bytes size);
 /* For memory whose size shows only afterwards: false if use has risen from `before` and past a limit. */
 bool budget_confirm(Device *device, Bytes before);
 /* Record a refusal, and return the driver's code for it. */

@@ -11,6 +11,8 @@
 
 #include "platform/program.h"
 
+enum { USUAL_IDLE_MILLISECONDS = 10000 };
+
 static const Config empty = {.programs = "", .fault = "it has no control page"};
 const Config *_Atomic latest_config = &empty;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -80,6 +82,8 @@ const Config *config_attach(const char *folder, size_t length, const char *progr
     const char *value = setting(config, LIMITS[i]);
     if (*value == '!') note_fault(config, "%.*s", (int)field_length(field_after(value)), field_after(value));
   }
+  config->idle = *setting(config, "idle") == 't' ? TRIM : *setting(config, "idle") == 'p' ? PARK : KEEP;
+  if (config->idle) config->idle_after = (strtoll(setting(config, "idle_after"), NULL, 10) ?: USUAL_IDLE_MILLISECONDS) * 1000000;
   config->previous = latest_config;
   latest_config = config;
   pthread_mutex_unlock(&lock);
@@ -112,7 +116,7 @@ static int closeness(const char *key, size_t length, int index, const char *uuid
   return strncasecmp(key + 4, uuid, length - 4) ? 0 : 3; /* after "GPU-" or "MIG-" */
 }
 
-static Bytes limit_for(const char *text, int index, const char *uuid, Bytes total) {
+Bytes config_limit_for(const char *text, int index, const char *uuid, Bytes total) {
   Bytes limit = UNLIMITED;
   for (int best = 0;; text++) {
     size_t length = strcspn(text, ":,\t\n");
@@ -133,15 +137,16 @@ Limits config_limits(const Config *from, int index, const char *uuid, Bytes tota
   limits.lean = *setting(from, "lean_context") == '1';
   limits.shows_card = *setting(from, "nvml_view") == '1';
   for (size_t i = 0; i < sizeof LIMITS / sizeof *LIMITS; i++)
-    limits.cap = lower(limits.cap, limit_for(setting(from, LIMITS[i]), index, uuid, total));
+    limits.cap = lower(limits.cap, config_limit_for(setting(from, LIMITS[i]), index, uuid, total));
   for (int i = 0; i < from->page_count; i++) {
     const char *job = page_line(from->pages[i].text, "job");
     if (!job) continue;
-    Bytes limit = limit_for(job, index, uuid, total);
+    Bytes limit = config_limit_for(job, index, uuid, total);
     limits.jobs[limits.job_count++] = (__typeof__(*limits.jobs)){limit, from->pages[i].folder};
     limits.cap = lower(limits.cap, limit);
   }
   if (limits.cap != UNLIMITED && !(limits.unified && oversubscribes)) limits.cap = lower(limits.cap, total);
+  limits.host = higher(optional_amount(setting(from, "host_memory_limit"), 0), 0);
   limits.overhead = optional_amount(setting(from, "overhead"), total);
   limits.retain = lower(optional_amount(setting(from, "pool_retain"), limits.cap == UNLIMITED ? total : limits.cap), limits.cap);
   return limits;

@@ -3,6 +3,7 @@
 #include "core/page.h"
 
 enum { MOST_PAGES = 16 };
+enum { KEEP, TRIM, PARK };
 
 /* Never changed or freed once in use, so that threads read it without a lock. */
 typedef struct Config {
@@ -10,10 +11,12 @@ typedef struct Config {
   const char *programs;
   const char *fault; /* why a page's limits do not hold, or NULL */
   bool strict;
+  int idle;
+  int64_t idle_after; /* nanoseconds; 0 if the process never rests */
   int page_count; /* the innermost comes first */
   struct ConfigPage {
     const char *folder, *text; /* no text if it cannot be read */
-    const Members *members;
+    Members *members;
     uint64_t generation;
   } pages[MOST_PAGES];
 } Config;
@@ -23,6 +26,7 @@ typedef struct {
   Bytes cap;      /* the lowest of this process's limits and its jobs', or UNLIMITED */
   Bytes overhead; /* -1 if not given */
   Bytes retain;   /* -1 if not given */
+  Bytes host;     /* the limit on host RAM, or 0 */
   bool unified, lean, shows_card;
   int job_count;
   struct { Bytes limit; const char *folder; } jobs[MOST_PAGES]; /* those without a limit too */
@@ -34,6 +38,8 @@ extern const Config *_Atomic latest_config;
 const Config *config_attach(const char *folder, size_t length, const char *programs);
 const Config *config_renew(void);
 void config_after_fork(void);
+/* What the text of a limit comes to on a card, or UNLIMITED. */
+Bytes config_limit_for(const char *text, int index, const char *uuid, Bytes total);
 Limits config_limits(const Config *from, int index, const char *uuid, Bytes total, bool oversubscribes);
 
 /* The limits as they are now. Every allocation asks, so this only compares the generations. */

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/steward.h"
+
 /* Recursive, because a profiler's callback may allocate from inside a driver call. */
 #define NEW_DEVICE {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP}
 static Device devices[MOST_DEVICES] = {[0 ... MOST_DEVICES - 1] = NEW_DEVICE};
@@ -50,6 +52,25 @@ static void join_jobs(Device *device, bool strict) {
   device->peak = 0; /* so that a new job is told */
 }
 
+/* Under another reservation the process starts with what it holds, and asks for the rest. */
+static void find_reservation(Device *device, const struct ConfigPage *page) {
+  Job *found = NULL;
+  for (Job *job = device->joined; page && job; job = job->next)
+    if (job->folder == page->folder && job->slot) found = job;
+  device->reserved = lower(device->reserved, found == device->stewards ? device->limits.cap : device_used(device));
+  device->stewards = found;
+  Bytes bound = UNLIMITED;
+  for (int i = device->limits.job_count; i--;) {
+    bound = lower(bound, device->limits.jobs[i].limit);
+    if (device->jobs[i]->slot) device->jobs[i]->slot->bound = bound;
+  }
+  for (Job *job = device->joined; job; job = job->next) {
+    if (!job->slot) continue;
+    job->slot->foreign = job != found;
+    if (!job->slot->parked) job->slot->claim = device->reserved;
+  }
+}
+
 static void configure(Device *device, const Config *latest) {
   Limits limits = config_limits(latest, device->index, device->uuid, device->total, device->oversubscribes);
   bool no_unified = limits.unified && !device->oversubscribes, no_pools = limits.retain >= 0 && !device->has_pools;
@@ -60,6 +81,7 @@ static void configure(Device *device, const Config *latest) {
   if (no_pools) limits.retain = -1;
   device->limits = limits;
   join_jobs(device, latest->strict);
+  find_reservation(device, steward_page(latest));
   device->config = latest;
   device->trusted_until = 0;
 }
@@ -103,6 +125,8 @@ void devices_visit(void (*visit)(Device *)) {
     device_unlock(device);
   }
 }
+
+uint64_t devices_in_use(void) { return in_use; }
 
 /* A forked child has none of its parent's memory, and a lock may belong to a thread that is gone. */
 void devices_after_fork(void) {

@@ -29,6 +29,11 @@ typedef struct Device {
   Limits limits;
   Job *jobs[MOST_PAGES], *joined;
   bool shares_limit; /* one of the jobs has a limit */
+  Job *stewards;     /* the one that has the reservation, if any */
+
+  Bytes reserved, asked_for; /* see room.h; nothing is reserved before the first context */
+  bool is_asking;
+  int32_t obeyed; /* the steward's last order to park */
 
   Bytes counted;       /* allocations, pools and graph memory */
   Bytes managed;       /* unified memory, which NVML leaves out */
@@ -65,6 +70,8 @@ void device_unlock(Device *device);
 void device_announce(Device *device, Bytes size);
 /* Call `visit` on each device that has been used, locked. */
 void devices_visit(void (*visit)(Device *));
+/* A bit for each of them. */
+uint64_t devices_in_use(void);
 void devices_after_fork(void);
 
 static inline bool device_is_capped(const Device *device) { return device->limits.cap != UNLIMITED; }

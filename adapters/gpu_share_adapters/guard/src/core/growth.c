@@ -1,14 +1,16 @@
 #include "core/growth.h"
 
 #include "core/budget.h"
+#include "core/room.h"
 
 int growth_begin(Growth *growth, Bytes needed, bool is_unknown) {
   *growth = (Growth){.device = -1};
   Device *device = device_lock(driver_device());
   if (!device) return SUCCESS;
   if (!device_is_capped(device)) return device_unlock_with(device, SUCCESS);
+  if (!room_covers(device, LARGEST) && !room_await(device, false)) return device_unlock_with(device, budget_refuse(device));
   budget_measure(device);
-  if (is_unknown && budget_room(device) < device->context_guess / 2) budget_make_room(device);
+  if (is_unknown) budget_make_room(device, device->context_guess / 2);
   if (needed && !budget_claim(device, needed)) return device_unlock_with(device, budget_refuse(device));
   *growth = (Growth){device->index, is_unknown, needed, device_used(device), device->overhead};
   device->growing += needed;

@@ -43,8 +43,11 @@ static int take_slot(Job *job) {
     if (!try_slot(job, slot)) continue;
     raise_to(&job->members->past_peak, slot->peak);
     raise_to(&job->members->past_needed, slot->needed ?: slot->peak);
-    slot->held = slot->held_back = slot->peak = slot->needed = 0;
+    slot->held = slot->held_back = slot->peak = slot->needed = slot->claim = slot->parked = slot->idle_since = 0;
     slot->refusals = 0;
+    slot->hindrance = slot->foreign = 0;
+    slot->order = 0;
+    slot->trims = job->serving = (uint32_t)job->members->trims;
     slot->card[0] = job->card[0];
     slot->card[1] = job->card[1];
     slot->pid = getpid();
@@ -80,23 +83,35 @@ void job_announce(Job *job, Bytes held, Bytes held_back) {
   else atomic_store_explicit(&slot->held, held, memory_order_release);
 }
 
-static int slots_in_use(const Job *job) { return job->members ? (int)lower(job->members->slots_in_use, SLOTS) : 0; }
+int job_slots_in_use(const Job *job) { return job->members ? (int)lower(job->members->slots_in_use, SLOTS) : 0; }
 
-static bool is_neighbour(const Job *job, const Slot *slot) {
+bool job_is_neighbour(const Job *job, const Slot *slot) {
   return slot != job->slot && slot->held && slot->card[0] == job->card[0] && slot->card[1] == job->card[1];
 }
 
 Bytes job_others(const Job *job) {
   Bytes sum = 0;
-  for (int at = 0, end = slots_in_use(job); at < end; at++)
-    if (is_neighbour(job, &job->members->slots[at])) sum += job->members->slots[at].held;
+  for (int at = 0, end = job_slots_in_use(job); at < end; at++)
+    if (job_is_neighbour(job, &job->members->slots[at])) sum += job->members->slots[at].held;
+  return sum;
+}
+
+bool job_slot_is_owned(const Job *job, const Slot *slot) { return page_is_locked(job->file, slot - job->members->slots); }
+
+Bytes job_claims(const Job *job) {
+  Bytes sum = 0;
+  for (int at = 0, end = job_slots_in_use(job); at < end; at++) {
+    const Slot *slot = &job->members->slots[at];
+    bool counts = slot->claim && !slot->foreign && slot->card[0] == job->card[0] && slot->card[1] == job->card[1];
+    if (counts && job_slot_is_owned(job, slot)) sum += slot->claim;
+  }
   return sum;
 }
 
 void job_reap(Job *job, void *card) {
-  for (int at = 0, end = slots_in_use(job); at < end; at++) {
+  for (int at = 0, end = job_slots_in_use(job); at < end; at++) {
     Slot *slot = &job->members->slots[at];
-    if (!is_neighbour(job, slot) || !set_lock(job, slot, F_WRLCK)) continue;
+    if (!job_is_neighbour(job, slot) || !set_lock(job, slot, F_WRLCK)) continue;
     /* Our own pid is from before an exec. */
     if (slot->pid == getpid() || nvml_use(card, slot->pid) < 0) slot->held = slot->held_back = 0;
     set_lock(job, slot, F_UNLCK);

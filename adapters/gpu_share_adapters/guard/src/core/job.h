@@ -14,6 +14,7 @@ typedef struct Job {
   Slot *slot;
   uint64_t card[2];
   int file, error;
+  _Atomic uint32_t serving, unanswered; /* requests for caches; see siblings.c */
 } Job;
 
 /* The entry of `*joined` for this job, which is added at the first call. */
@@ -21,6 +22,12 @@ Job *job_join(Job **joined, const char *folder, const uint64_t card[2]);
 void job_announce(Job *job, Bytes held, Bytes held_back);
 /* What the other processes hold. */
 Bytes job_others(const Job *job);
+/* What the living processes, this one too, need to have reserved. */
+Bytes job_claims(const Job *job);
+int job_slots_in_use(const Job *job);
+/* Whether a slot is another process's, which holds memory on the same card. */
+bool job_is_neighbour(const Job *job, const Slot *slot);
+bool job_slot_is_owned(const Job *job, const Slot *slot);
 /* Free the slots of processes that have ended. `card` is NVML's handle, or NULL. */
 void job_reap(Job *job, void *card);
 void job_after_fork(Job *joined);

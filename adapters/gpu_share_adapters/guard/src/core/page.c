@@ -37,6 +37,11 @@ Members *page_map(const char *folder, int *file) {
 
 int page_open_members(const char *folder) { return open_in(folder, MEMBERS_FILE, O_RDWR, &(size_t){0}); }
 
+bool page_is_locked(int file, int64_t byte) {
+  struct flock range = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+  return fcntl(file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+}
+
 /* The file is replaced, never changed, so its size holds. */
 char *page_read(const char *folder) {
   size_t size;

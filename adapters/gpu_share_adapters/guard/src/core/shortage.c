@@ -1,15 +1,14 @@
 #include "core/shortage.h"
 
 #include <errno.h>
-#include <execinfo.h>
-#include <link.h>
 #include <pthread.h>
 #include <string.h>
 #include <time.h>
 
 #include "platform/python.h"
+#include "platform/stack.h"
 
-enum { MOST_CACHES = 64, MOST_FRAMES = 64, PATIENCE_MS = 5000 };
+enum { MOST_CACHES = 64, PATIENCE_MS = 5000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -27,7 +26,7 @@ static struct timespec in_milliseconds(int milliseconds) {
 }
 
 int shortage_add_cache(const char *library) {
-  backtrace(&(void *){NULL}, 1); /* its first call loads a library */
+  stack_now(); /* its first call loads a library */
   pthread_mutex_lock(&lock);
   int bit = cache_count < MOST_CACHES ? cache_count : -1;
   if (bit >= 0) {
@@ -53,35 +52,16 @@ uint64_t shortage_await(int milliseconds) {
   return caches;
 }
 
-typedef struct { void *frames[MOST_FRAMES]; int depth; uint64_t askable; } Stack;
-
-static bool is_on_stack(const struct dl_phdr_info *library, const Stack *stack) {
-  for (const ElfW(Phdr) *part = library->dlpi_phdr; part < library->dlpi_phdr + library->dlpi_phnum; part++)
-    for (int i = 0; part->p_type == PT_LOAD && i < stack->depth; i++)
-      if ((uintptr_t)stack->frames[i] - library->dlpi_addr - part->p_vaddr < part->p_memsz) return true;
-  return false;
-}
-
-static int leave_out_own(struct dl_phdr_info *library, size_t size, void *argument) {
-  Stack *stack = argument;
-  for (int bit = 0; size && bit < cache_count; bit++)
-    if (libraries[bit] && strstr(library->dlpi_name, libraries[bit]) && is_on_stack(library, stack))
-      stack->askable &= ~((uint64_t)1 << bit);
-  return 0;
-}
-
 uint64_t shortage_askable(void) {
   int count = cache_count;
   if (!count || is_freeing_thread) return 0;
-  Stack stack = {.askable = UINT64_MAX >> (MOST_CACHES - count)};
-  stack.depth = backtrace(stack.frames, MOST_FRAMES);
-  dl_iterate_phdr(leave_out_own, &stack);
-  return stack.askable;
+  Stack stack = stack_now();
+  uint64_t askable = 0;
+  for (int bit = 0; bit < count; bit++) askable |= (uint64_t)!(libraries[bit] && stack_has(&stack, libraries[bit])) << bit;
+  return askable;
 }
 
-bool shortage_ask(uint64_t caches) {
-  void *lent = NULL;
-  if (!python_make_way(&lent)) return false;
+static bool ask(uint64_t caches) {
   struct timespec deadline = in_milliseconds(PATIENCE_MS);
   pthread_mutex_lock(&lock);
   uint64_t round = begun + 1;
@@ -91,8 +71,18 @@ bool shortage_ask(uint64_t caches) {
   bool done = ended >= round;
   if (!done) wanted = 0;
   pthread_mutex_unlock(&lock);
+  return done;
+}
+
+bool shortage_ask(uint64_t caches) {
+  void *lent = NULL;
+  bool done = python_make_way(&lent) && ask(caches);
   python_resume(lent);
   return done;
+}
+
+void shortage_ask_all(void) {
+  if (cache_count) ask(UINT64_MAX >> (MOST_CACHES - cache_count));
 }
 
 /* The freeing thread stayed with the parent. */

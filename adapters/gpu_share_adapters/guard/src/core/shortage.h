@@ -16,4 +16,6 @@ uint64_t shortage_await(int milliseconds);
 uint64_t shortage_askable(void);
 /* Call it with no device locked. False if the caches were not freed in time. */
 bool shortage_ask(uint64_t caches);
+/* The same for a thread of our own, which holds nobody's lock. */
+void shortage_ask_all(void);
 void shortage_after_fork(void);

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/steward.h"
+
 static pid_t parent_of(pid_t pid) {
   char text[512] = "", *end;
   snprintf(text, sizeof text, "/proc/%d/stat", pid);
@@ -51,7 +53,7 @@ static int visible_index(const char *uuid, int nvml_index) {
 
 bool view_of_card(const char *uuid, int nvml_index, View *view) {
   const Config *config = config_now();
-  const char *cards = page_line(config->pages[0].text, "cards");
+  const char *cards = steward_cards(config);
   if (strlen(uuid) != 40 || (cards && !memmem(cards, field_length(cards), uuid, 40))) return false;
   Limits limits = config_limits(config, visible_index(uuid, nvml_index), uuid + 4, view->total, true);
   if (limits.shows_card) return false;

@@ -39,6 +39,12 @@ static bool add(const char *cards, long position, char *chosen) {
   return true;
 }
 
+/* A job that was placed late still calls its card by the UUID of the one that it was expected to get. */
+static long place_of(const char *cards, const char *names, const char *uuid) {
+  long position = position_in(cards, uuid);
+  return position < 0 ? position_in(names, uuid) : position;
+}
+
 /* Indices are the job's own names if all of them are; else they count its cards from 0. */
 bool visible_within(const char *cards, const char *asked, char chosen[LONGEST_CARDS]) {
   const char *names = field_after(cards);
@@ -48,7 +54,7 @@ bool visible_within(const char *cards, const char *asked, char chosen[LONGEST_CA
   for (const char *entry = first_entry(asked); entry; entry = next_entry(entry))
     by_name &= is_uuid(entry) || position_in(names, entry) >= 0;
   for (const char *entry = first_entry(asked); entry; entry = next_entry(entry)) {
-    long position = is_uuid(entry) ? position_in(cards, entry) : by_name ? position_in(names, entry) : strtol(entry, NULL, 10);
+    long position = is_uuid(entry) ? place_of(cards, names, entry) : by_name ? position_in(names, entry) : strtol(entry, NULL, 10);
     complete &= add(cards, position, chosen);
   }
   if (!complete && !*chosen) add(cards, 0, chosen);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/attendant.h"
 #include "core/budget.h"
 #include "core/caches.h"
 #include "core/table.h"
@@ -34,6 +35,7 @@ static void make_lean(Device *device, Handle context) {
 static bool confirm_context(Device *device, Bytes used, Handle context) {
   pool_renew(device);
   launches_note_context();
+  attendant_start();
   bool fits = budget_confirm(device, used);
   if (!fits && !used && device_used(device) > device->limits.cap)
     fprintf(stderr, "gpu-share: the cap of %" PRId64 " MiB on GPU %d is below the %" PRId64 " MiB that a context takes there; raise it\n",

@@ -5,9 +5,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/activity.h"
+#include "core/attendant.h"
 #include "core/budget.h"
 #include "core/caches.h"
+#include "core/hindrance.h"
+#include "core/room.h"
 #include "core/shortage.h"
+#include "core/siblings.h"
 #include "core/table.h"
 #include "core/view.h"
 #include "hooks/hooks.h"
@@ -22,6 +27,7 @@ EXPORT void gpu_share_hold_back_v1(int index, int64_t size);
 EXPORT void gpu_share_note_need_v1(int index, int64_t size);
 EXPORT int gpu_share_add_cache_v1(const char *library);
 EXPORT uint64_t gpu_share_await_shortage_v1(int milliseconds);
+EXPORT bool gpu_share_thread_may_look_v1(void);
 EXPORT __typeof__(view_of_card) gpu_share_view_v1;
 
 static void after_fork(void) {
@@ -30,6 +36,12 @@ static void after_fork(void) {
   devices_after_fork();
   virtual_after_fork();
   shortage_after_fork();
+  activity_after_fork();
+  room_after_fork();
+  hindrance_after_fork();
+  siblings_after_fork();
+  attendant_after_fork();
+  gate_after_fork();
 }
 
 static bool attach_if_there(const char *folder, size_t length, const char *programs) {
@@ -40,28 +52,43 @@ static bool attach_if_there(const char *folder, size_t length, const char *progr
 
 /* The environment is read where the kernel put it: another thread's setenv may free the array that getenv walks.
  * Where it has lost the job, the page is beside this library, or one folder up for a driver of the program's own. */
-__attribute__((constructor)) static void start(int count, char **arguments) {
+static void find_page(int count, char **arguments) {
   char **environment = arguments ? arguments + count + 1 : NULL, lineage[LONGEST_PROGRAMS], home[PATH_MAX] = "";
   const char *preloaded = dlsym(RTLD_DEFAULT, "gpu_share_programs_v1"); /* from before a setproctitle */
   if (!preloaded) program_lineage(arguments, variable_in(environment, PROGRAMS_VARIABLE), lineage);
   const char *programs = preloaded ? preloaded : lineage, *job = variable_in(environment, JOB_VARIABLE);
-  driver_open();
-  pthread_atfork(NULL, NULL, after_fork);
   if (job && *job && attach_if_there(job, strcspn(job, ":"), programs)) return;
-  if (!folder_of((void *)start, home) || attach_if_there(home, strlen(home), programs)) return;
+  if (!folder_of((void *)find_page, home) || attach_if_there(home, strlen(home), programs)) return;
   if (!attach_if_there(home, (size_t)higher(base_name(home) - home - 1, 0), programs)) config_attach(home, strlen(home), programs);
 }
 
+__attribute__((constructor)) static void start(int count, char **arguments) {
+  driver_open();
+  gate_open();
+  pthread_atfork(hindrance_before_fork, hindrance_after_fork_in_parent, after_fork);
+  find_page(count, arguments);
+  gate_count_if_wanted();
+}
+
+/* These calls come by no gate. They keep the process from being parked under them, and none wakes it. */
+static bool enter(void) { return activity_enter(&(Caller){.is_own = true}); }
+
+static void leave(bool entered) {
+  if (entered) activity_leave(&(Caller){.is_own = true});
+}
+
+static Device *lock_if_known(int index) { return index >= 0 && index < MOST_DEVICES && devices_in_use() >> index & 1 ? device_lock(index) : NULL; }
+
 int gpu_share_attach_v1(const char *folder, const char *programs) {
   const Config *config = config_attach(folder, strlen(folder), programs);
-  devices_visit(pool_renew);
+  bool entered = enter();
+  gate_count_if_wanted();
+  if (entered) devices_visit(pool_renew);
+  leave(entered);
   return config->pages[0].text ? 0 : -1;
 }
 
-int gpu_share_state_v1(int index, State *state) {
-  Device *device = device_lock(index);
-  if (!device) return -1;
-  budget_measure(device);
+static void describe(const Device *device, State *state) {
   Bytes used = device_used(device), least_room = UNLIMITED;
   *state = (State){device->total, device_is_capped(device) ? device->limits.cap : -1, used, -1, -1, device->measured,
                    (int64_t)device->refusals};
@@ -72,25 +99,43 @@ int gpu_share_state_v1(int index, State *state) {
     state->job_used = job_used;
     state->job_limit = limit;
   }
-  device_unlock(device);
-  return 0;
+}
+
+int gpu_share_state_v1(int index, State *state) {
+  bool entered = enter();
+  Device *device = entered ? device_lock(index) : lock_if_known(index);
+  if (device && entered) budget_measure(device);
+  if (device) describe(device, state);
+  if (device) device_unlock(device);
+  leave(entered);
+  return device ? 0 : -1;
 }
 
 void gpu_share_hold_back_v1(int index, int64_t size) {
-  Device *device = device_lock(index);
+  Device *device = activity_is_closed() ? lock_if_known(index) : device_lock(index);
   if (!device) return;
   device->held_back = size;
   device_unlock(device);
 }
 
 void gpu_share_note_need_v1(int index, int64_t size) {
-  Device *device = device_lock(index);
+  Device *device = lock_if_known(index);
   if (!device) return;
   for (Job *job = device->joined; job; job = job->next)
     if (job->slot) job->slot->needed = higher(job->slot->needed, size);
   device_unlock(device);
 }
 
+/* For our own Python threads. Their calls are not the program's work, and they make none while it rests. */
+bool gpu_share_thread_may_look_v1(void) {
+  caller.is_own = true;
+  return !room_is_idle();
+}
+
 int gpu_share_add_cache_v1(const char *library) { return shortage_add_cache(library); }
-uint64_t gpu_share_await_shortage_v1(int milliseconds) { return shortage_await(milliseconds); }
+uint64_t gpu_share_await_shortage_v1(int milliseconds) {
+  caller.is_own = true;
+  return shortage_await(milliseconds);
+}
+
 bool gpu_share_view_v1(const char *uuid, int nvml_index, View *view) { return view_of_card(uuid, nvml_index, view); }

@@ -1,10 +1,11 @@
 /* cuGetProcAddress, by which the CUDA runtime finds every call. Linking and dlsym need no help: they find
- * our symbols first and the real driver's behind them. */
+ * the gate's symbols first. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "core/config.h"
+#include "hooks/hooks.h"
 #include "platform/driver.h"
 
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
@@ -49,6 +50,7 @@ static int substitute(int result, const char *name, void **function, int version
       *function = hooks[i].function;
   }
   if (newest != SIZE_MAX && *function == found) mind_newer(newest, function, version, flags);
+  *function = gate_before(name, *function);
   return result;
 }
 

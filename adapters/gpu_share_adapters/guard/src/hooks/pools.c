@@ -3,8 +3,9 @@
 
 #include "core/budget.h"
 #include "core/caches.h"
-#include "platform/clock.h"
+#include "core/room.h"
 #include "core/table.h"
+#include "platform/clock.h"
 
 /* Taking memory from the card goes through the kernel and lasts 40 us or more. A call that is back within
  * this time took none, which is cheaper to find out than the pool's size. */
@@ -56,7 +57,7 @@ static bool claim_growth(Device *device, Pool *pool, const Request *request) {
   pool_read(device, pool);
   Bytes idle = pool->reserved - pool_figure(pool, POOL_USED), growth = round_up(request->size, CHUNK);
   if (idle >= bounded(request->size) || budget_claim(device, growth)) return true;
-  if (idle < CHUNK) return false;
+  if (idle < CHUNK || room_is_parked()) return false;
   caches_await(device, stream_of(request));
   return budget_claim(device, growth);
 }

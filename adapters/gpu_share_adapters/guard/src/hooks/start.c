@@ -1,4 +1,4 @@
-/* The start of CUDA: the moment to say that limits do not hold, and to keep a job on its cards. */
+/* The start of CUDA: the moment to say that limits do not hold, to wait for a place, and to keep a job on its cards. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "core/config.h"
+#include "core/room.h"
+#include "core/steward.h"
 #include "core/visible.h"
 #include "platform/driver.h"
 
@@ -30,6 +32,14 @@ static int start_on(const char *cards, unsigned flags) {
   return result;
 }
 
+static int start_in_place(unsigned flags) {
+  if (!room_await_place()) return OUT_OF_MEMORY;
+  const Config *config = config_now();
+  const char *cards = steward_cards(config);
+  steward_share_record(steward_page(config));
+  return cards ? start_on(cards, flags) : real.cuInit(flags);
+}
+
 int cuInit(unsigned flags) {
   static atomic_bool said, started;
   static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -39,12 +49,12 @@ int cuInit(unsigned flags) {
     fprintf(stderr, "gpu-share: process %d is not capped as it should be: %s%s\n", getpid(), config->fault,
             config->strict ? ". CUDA does not start because of GPU_SHARE_STRICT" : "");
   if (config->fault && config->strict) return NOT_PERMITTED;
-  const char *cards = page_line(config->pages[0].text, "cards");
-  if (!cards || started || (starter && starter != getpid())) return real.cuInit(flags);
+  if (started || (starter && starter != getpid())) return real.cuInit(flags);
   starter = getpid();
   pthread_mutex_lock(&lock);
-  int result = started ? real.cuInit(flags) : start_on(cards, flags);
+  int result = started ? real.cuInit(flags) : start_in_place(flags);
   if (result == SUCCESS) started = true;
+  else starter = 0;
   pthread_mutex_unlock(&lock);
   return result;
 }

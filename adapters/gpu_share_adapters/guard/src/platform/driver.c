@@ -8,18 +8,20 @@
 
 struct Driver real;
 
-static int missing(void) { return NOT_SUPPORTED; }
+static void *library;
 
-static void *find(void *library, const char *symbol) {
+int driver_lacks_it(void) { return NOT_SUPPORTED; }
+
+void *driver_export(const char *symbol) {
   void *function = library ? dlsym(library, symbol) : NULL;
-  return function ? function : (void *)missing;
+  if (!function) dlerror(); /* the program must not find our failed look-ups there */
+  return function;
 }
 
 void driver_open(void) {
-  void *library = dlopen(DRIVER_FILE, RTLD_LAZY | RTLD_NOLOAD);
-#define FIND(symbol, ...) real.symbol = find(library, #symbol);
+  library = dlopen(DRIVER_FILE, RTLD_LAZY | RTLD_NOLOAD);
+#define FIND(symbol, ...) real.symbol = driver_export(#symbol) ?: (void *)driver_lacks_it;
   HOOKS(FIND) CALLS(FIND)
-  dlerror(); /* the program must not find our failed look-ups there */
 }
 
 int driver_attribute(int device, int attribute) {

@@ -6,7 +6,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_PERMITTED = 800, NOT_SUPPORTED = 801 };
+enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, DEINITIALIZED = 4, NOT_READY = 600, NOT_PERMITTED = 800, NOT_SUPPORTED = 801 };
 enum { DEVICE_PROCESSORS = 16, DEVICE_PROCESSOR_THREADS = 39, DEVICE_OVERSUBSCRIBES = 89, DEVICE_POOLS = 115 };
 enum { POOL_THRESHOLD = 4, POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2 };
 enum { LIMIT_STACK = 0, LIMIT_HEAP = 2 };
@@ -15,6 +15,7 @@ enum { LOCATION_DEVICE = 1, ALLOCATION_MANAGED = 2, ATTACH_GLOBAL = 1, CAPTURE_R
 typedef void *Handle; /* a context, stream, pool, array, module, graph or node */
 typedef uint64_t Address;
 typedef struct { int type, id; } Location;
+typedef struct { _Alignas(8) unsigned milliseconds, zeros[15]; } CheckpointOptions;
 typedef struct { size_t width, height; unsigned format, channels; } ArrayShape;
 typedef struct { size_t width, height, depth; unsigned format, channels, flags; } VolumeShape;
 /* How both CUmemAllocationProp and CUmemPoolProps begin. */
@@ -98,6 +99,10 @@ typedef struct { int type, handle_types; Location location; } Placement;
 
 /* The calls that we only make. */
 #define CALLS(X) \
+  X(cuCheckpointProcessLock, int, CheckpointOptions *) \
+  X(cuCheckpointProcessCheckpoint, int, CheckpointOptions *) \
+  X(cuCheckpointProcessRestore, int, CheckpointOptions *) \
+  X(cuCheckpointProcessUnlock, int, CheckpointOptions *) \
   X(cuDeviceGetCount, int *) \
   X(cuDeviceGetAttribute, int *, int, int) \
   X(cuDeviceGetUuid, uint8_t *, int) \
@@ -132,7 +137,11 @@ typedef struct AllocationNode {
   Address address;
 } AllocationNode;
 
-#define DECLARE_HOOK(symbol, name, version, ...) EXPORT int symbol(__VA_ARGS__);
+/* To the linker a hook has another name: the driver's belongs to its thunk. */
+#ifndef HOOK_PREFIX
+#define HOOK_PREFIX "hook_"
+#endif
+#define DECLARE_HOOK(symbol, name, version, ...) int symbol(__VA_ARGS__) __asm__(HOOK_PREFIX #symbol);
 HOOKS(DECLARE_HOOK)
 
 /* The real driver. A call that an older one lacks returns NOT_SUPPORTED. */
@@ -141,6 +150,9 @@ HOOKS(DECLARE_HOOK)
 extern struct Driver { HOOKS(HOOK_FIELD) CALLS(CALL_FIELD) } real;
 
 void driver_open(void);
+/* NULL if the driver lacks it. */
+void *driver_export(const char *symbol);
+int driver_lacks_it(void);
 int driver_attribute(int device, int attribute);
 /* The threads that the card can keep resident. The driver has a stack for each. */
 int64_t driver_threads(int device);

@@ -1,18 +1,21 @@
 #include "platform/nvml.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "platform/files.h"
+#include "platform/thread.h"
+
 enum { INSUFFICIENT_SIZE = 7, USUAL_PROCESSES = 64, WAIT_US = 200, MOST_WAITS = 5000 };
 typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { uint64_t total, free, used; } Memory;
 
 static int (*card_by_uuid)(const char *, void **);
 static int (*list_processes)(void *, unsigned *, Process *);
+static int (*read_memory)(void *, Memory *);
 static atomic_bool ready;
 
 static void *start(void *unused) {
@@ -20,6 +23,7 @@ static void *start(void *unused) {
   int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
   if (init && init() == 0) {
     card_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");
+    read_memory = dlsym(dlopen(NVML_FILE, RTLD_LAZY | RTLD_NOLOAD) ?: library, "nvmlDeviceGetMemoryInfo"); /* but not this one */
     /* Early 535 drivers, which lack this later call, have longer records in the third version. */
     if (dlsym(library, "nvmlDeviceGetRunningProcessDetailList"))
       list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
@@ -33,13 +37,7 @@ static void *start(void *unused) {
 void nvml_start(void) {
   static atomic_bool begun;
   if (atomic_exchange(&begun, true)) return;
-  pthread_t thread;
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before); /* the program's signals are not for our thread */
-  if (pthread_create(&thread, NULL, start, NULL) == 0) pthread_detach(thread);
-  else start(NULL);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (!thread_start(start)) start(NULL);
 }
 
 /* The wait is bounded: a library that starts CUDA in its constructor holds the loader's lock, which our
@@ -56,6 +54,11 @@ bool nvml_card(const char *uuid, void **card) {
   }
   *card = NULL;
   return true;
+}
+
+Bytes nvml_free(void *card) {
+  Memory memory;
+  return card && read_memory && read_memory(card, &memory) == 0 ? bounded(memory.free) : -1;
 }
 
 Bytes nvml_use(void *card, pid_t pid) {

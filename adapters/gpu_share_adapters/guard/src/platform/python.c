@@ -3,7 +3,7 @@
 #include <stddef.h>
 
 #define PYTHONS __attribute__((weak, visibility("default")))
-PYTHONS int PyGILState_Check(void);
+PYTHONS int PyGILState_Check(void), Py_IsFinalizing(void), _Py_IsFinalizing(void);
 PYTHONS void *PyInterpreterState_Main(void), *PyInterpreterState_ThreadHead(void *), *PyThreadState_Next(void *);
 PYTHONS void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
 
@@ -17,6 +17,8 @@ bool python_make_way(void **lent) {
   *lent = PyEval_SaveThread();
   return true;
 }
+
+bool python_is_ending(void) { return Py_IsFinalizing ? Py_IsFinalizing() : _Py_IsFinalizing && _Py_IsFinalizing(); }
 
 void python_resume(void *lent) {
   if (lent) PyEval_RestoreThread(lent);

@@ -1,0 +1,138 @@
+#include "core/attendant.h"
+
+#include <sys/prctl.h>
+
+#include "core/activity.h"
+#include "core/budget.h"
+#include "core/caches.h"
+#include "core/hindrance.h"
+#include "core/patience.h"
+#include "core/room.h"
+#include "core/shortage.h"
+#include "core/siblings.h"
+#include "core/steward.h"
+#include "platform/clock.h"
+#include "platform/stack.h"
+#include "platform/thread.h"
+
+#define QUICK_SYNCHRONISATION (50 * MILLISECOND)
+enum { MOST_FAILED_SUMMONS = 3 };
+
+static atomic_bool running;
+
+static void trim(Device *device) {
+  caches_trim(device);
+  if (device_is_capped(device)) budget_measure(device);
+}
+
+static void give_back(void) {
+  if (hindrance_is_capturing() || patience_is_exiting() || !activity_enter(&caller)) return;
+  shortage_ask_all();
+  devices_visit(trim);
+  activity_leave(&caller);
+}
+
+/* Kernels run on after the call that launched them. Waiting for them also hands the pools what streams have freed. */
+static bool cards_were_busy(void) {
+  int64_t start = now();
+  SPARE_CAPTURES;
+  for (uint64_t left = devices_in_use(); left; left &= left - 1) {
+    int index = __builtin_ctzll(left), active = 0;
+    Handle context;
+    if (real.cuDevicePrimaryCtxGetState(index, &(unsigned){0}, &active) || !active || real.cuDevicePrimaryCtxRetain(&context, index)) continue;
+    if (real.cuCtxPushCurrent_v2(context) == SUCCESS) {
+      real.cuCtxSynchronize();
+      real.cuCtxPopCurrent_v2(&context);
+    }
+    cuDevicePrimaryCtxRelease_v2(index);
+  }
+  return now() - start > QUICK_SYNCHRONISATION;
+}
+
+typedef struct {
+  uint64_t mark;
+  int64_t still_since, looked;
+  int failed_summons;
+  bool was_parked;
+  Sleepers drivers_own, suspects;
+} Watch;
+
+static void rest_if_idle(Watch *watch, int64_t idle_after) {
+  bool is_active = activity_since(watch->mark) || hindrance_is_capturing();
+  if (is_active) {
+    watch->mark = activity_mark();
+    watch->still_since = now();
+  }
+  if (room_is_idle()) return room_review(is_active);
+  if (now() - watch->still_since < idle_after || now() < room_awake_until() || patience_is_exiting()) return;
+  if (cards_were_busy()) {
+    watch->still_since = now();
+    return;
+  }
+  give_back();
+  room_rest(watch->mark, wall_time() - (now() - watch->still_since));
+}
+
+static int64_t parked_for;
+
+static void count_parked_time(Device *device) {
+  for (Job *job = device->joined; device->index == __builtin_ctzll(devices_in_use()) && job; job = job->next)
+    if (job->members) job->members->parked += parked_for;
+}
+
+/* A call by the driver's undocumented tables, or one newer than this guard, passes no gate and would block for ever. */
+static bool is_anyone_stuck(Watch *watch) {
+  Sleepers sleepers = stack_sleepers();
+  bool stuck = false;
+  for (int i = 0; i < sleepers.count; i++)
+    stuck |= !sleepers_have(&watch->drivers_own, sleepers.ids[i]) && sleepers_have(&watch->suspects, sleepers.ids[i]);
+  watch->suspects = sleepers;
+  return stuck;
+}
+
+static void watch_parking(Watch *watch) {
+  if (watch->was_parked && (!room_is_parked() || now() - watch->looked >= SECOND)) {
+    parked_for = now() - watch->looked;
+    watch->looked += parked_for;
+    devices_visit(count_parked_time);
+    if (room_is_parked()) patience_end_hung_exit();
+    if (room_is_parked() && !patience_is_exiting() && is_anyone_stuck(watch) && room_wake() == SUCCESS) watch->still_since = now();
+  }
+  watch->was_parked = room_is_parked();
+  if (!room_park_if_told(watch->mark)) return;
+  watch->was_parked = true;
+  watch->looked = now();
+  watch->drivers_own = stack_sleepers();
+}
+
+static void keep_steward(Watch *watch, const struct ConfigPage *page) {
+  if (page && room_is_idle() && watch->failed_summons < MOST_FAILED_SUMMONS && !patience_is_exiting())
+    watch->failed_summons = steward_summon(page) ? 0 : watch->failed_summons + 1;
+  steward_relay(page);
+}
+
+static void *attend(void *unused) {
+  static Watch watch;
+  watch = (Watch){.mark = activity_mark(), .still_since = now()};
+  caller.is_own = true;
+  prctl(PR_SET_NAME, "gpu-share");
+  for (;;) {
+    uint32_t count = bell_count();
+    const Config *config = config_now();
+    int64_t idle_after = config->idle_after;
+    siblings_serve(give_back);
+    if (idle_after && !room_is_parked()) rest_if_idle(&watch, idle_after);
+    watch_parking(&watch);
+    keep_steward(&watch, steward_page(config));
+    bell_await(count, idle_after ? lower(room_is_idle() ? higher(idle_after, SECOND / 4) : idle_after / 8, SECOND) : SECOND);
+  }
+  return unused;
+}
+
+void attendant_start(void) {
+  if (atomic_exchange(&running, true)) return;
+  patience_watch_exit(NULL);
+  thread_start(attend);
+}
+
+void attendant_after_fork(void) { running = false; }

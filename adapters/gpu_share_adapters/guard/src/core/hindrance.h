@@ -1,0 +1,22 @@
+/* What would keep this process from coming back if it were parked. The driver finds some of these out too late. */
+#pragma once
+#include "core/device.h"
+
+/* gpu_share/_steward/parking.py has the words for them. */
+enum { NOT_WANTED = 1, NOT_OFFERED, NO_NVML, MANAGED, SHARED, NCCL, FORKED, FAILED };
+
+/* What a call tells of the process, beside that it is at work. */
+typedef enum { ORDINARY, SHARES, MAY_START_NCCL, BEGINS_CAPTURE, ENDS_CAPTURE } Tell;
+Tell hindrance_tell_of(const char *call);
+void hindrance_after(Tell tell, int result);
+/* A thread that captures a graph may pause for long, and nothing may be freed meanwhile. */
+bool hindrance_is_capturing(void);
+
+void hindrance_note(int hindrance);
+/* 0 if there is none. Takes a locked device. */
+int hindrance_on(const Device *device);
+
+/* A child that is forked after CUDA's start keeps the driver's files open until it ends or starts a program. */
+void hindrance_before_fork(void);
+void hindrance_after_fork_in_parent(void);
+void hindrance_after_fork(void);

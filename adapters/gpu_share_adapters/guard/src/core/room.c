@@ -1,0 +1,308 @@
+#include "core/room.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "core/activity.h"
+#include "core/hindrance.h"
+#include "core/patience.h"
+#include "core/steward.h"
+#include "platform/checkpoint.h"
+#include "platform/clock.h"
+#include "platform/nvml.h"
+
+enum { MOST_SUMMONS = 3, STAYS_PER_TRANSFER = 3 };
+typedef enum { OPEN, GRANTED, DENIED, UNATTENDED } Answer;
+
+/* Taken before any device's lock. It is held through a park or a restore, but not while waiting for room. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool parked, is_idle;
+static atomic_int broken; /* what every call returns, once there is no way back */
+static int waiters;
+static int64_t idle_since;
+static uint64_t waiting_mark; /* the activity when the last waiter stepped out */
+static _Atomic int64_t awake_until;
+static __thread bool denied;
+
+static void publish(Device *device) {
+  int hindrance = idle_since && device->reserved ? hindrance_on(device) : 0;
+  for (Job *job = device->joined; job; job = job->next) {
+    Slot *slot = job->slot;
+    if (!slot) continue;
+    slot->host_mebibytes = (uint32_t)lower(device->limits.host / MIB, UINT32_MAX);
+    slot->hindrance = (int16_t)hindrance;
+    slot->idle_since = idle_since;
+    slot->claim = parked ? 0 : device->reserved;
+    slot->parked = parked ? device_used(device) : 0;
+    slot->state = device->is_asking ? WAITING : parked ? PARKED : idle_since ? RESTING : WORKING;
+  }
+}
+
+static void publish_all(void) {
+  is_idle = idle_since != 0;
+  devices_visit(publish);
+  bell_ring();
+}
+
+/* The claim is announced before the others are added up, and a steward says that it manages before it reads claims. */
+static bool fits_as_admitted(Device *device, Job *job) {
+  const struct ConfigPage *page = steward_page(device->config);
+  job->slot->claim = device->limits.cap;
+  bool fits = !job->members->managed && lower(job->slot->bound, job_claims(job)) <= steward_room(page, device->uuid);
+  if (!fits) job->slot->claim = device->reserved;
+  return fits;
+}
+
+static void grant(Device *device) {
+  if (device->is_asking) device->reserved = lower(device->asked_for, device->limits.cap);
+  device->is_asking = false;
+}
+
+static void withdraw(Device *device) { device->is_asking = false; }
+
+static void ask(Device *device) {
+  Job *job = device->stewards;
+  if (device->is_asking || !job) return;
+  device->is_asking = true;
+  device->asked_for = device->limits.cap;
+  job->slot->request++;
+}
+
+static void ask_if_started(Device *device) {
+  if (device->reserved) ask(device);
+}
+
+static Answer answer_in(const Slot *slot) {
+  int32_t answer = slot->answer;
+  return answer == slot->request ? GRANTED : answer == -slot->request ? DENIED : OPEN;
+}
+
+/* A restore onto a card without room is fatal, and the ledger does not bind processes outside it. */
+static bool has_room_to_restore(const Device *device) { return !device->reserved || nvml_free(device->nvml) >= device_used(device); }
+
+/* All cards are answered as one, since the process is parked and restored as one. */
+static Answer answer_so_far(bool is_unattended) {
+  Answer answer = GRANTED;
+  for (uint64_t left = devices_in_use(); left && answer != DENIED; left &= left - 1) {
+    Device *device = device_lock(__builtin_ctzll(left));
+    if (parked && !is_unattended) ask_if_started(device);
+    publish(device);
+    Job *job = device->is_asking && !is_unattended ? device->stewards : NULL;
+    Answer here = job ? answer_in(job->slot) : GRANTED;
+    if (here == GRANTED && parked && !has_room_to_restore(device)) here = OPEN;
+    if (here != GRANTED) answer = here;
+    device_unlock(device);
+  }
+  return answer;
+}
+
+static void count_wake(Device *device) {
+  for (Job *job = device->joined; device->index == __builtin_ctzll(devices_in_use()) && job; job = job->next)
+    if (job->members) job->members->wakes++;
+}
+
+static void restore(void) {
+  int64_t start = now();
+  int result = checkpoint_restore();
+  if (result != SUCCESS) {
+    fprintf(stderr, "gpu-share: process %d could not be woken (CUDA error %d) and has lost its GPU memory; start it again\n", getpid(), result);
+    broken = result;
+    return;
+  }
+  awake_until = now() + (now() - start) * STAYS_PER_TRANSFER;
+  parked = false;
+  devices_visit(count_wake);
+}
+
+/* Keeps a steward at work during one wait. */
+typedef struct { int64_t start, next_summons; int failures; } Wait;
+
+static bool is_unattended(const Wait *wait) { return wait->failures >= MOST_SUMMONS; }
+
+static bool go_on_waiting(Wait *wait, uint32_t count) {
+  const struct ConfigPage *page = steward_page(config_now());
+  if (page && !is_unattended(wait) && now() >= wait->next_summons) {
+    static atomic_bool said;
+    wait->failures = steward_summon(page) ? 0 : wait->failures + 1;
+    wait->next_summons = now() + 200 * MILLISECOND;
+    if (is_unattended(wait) && !atomic_exchange(&said, true))
+      fprintf(stderr, "gpu-share: process %d needs more than its job has reserved, and the helper that reserves cannot be started from here, so %s; "
+              "give the job all that it needs with --memory\n", getpid(), config_now()->strict ? "it is refused because of GPU_SHARE_STRICT" : "other jobs may run short");
+  }
+  steward_relay(page);
+  return !(is_unattended(wait) && config_now()->strict) && patience_wait(count, wait->start);
+}
+
+static void give_up(Answer answer) {
+  steward_relay(steward_page(config_now()));
+  if (answer == DENIED) patience_lose(250 * MILLISECOND);
+  denied = true;
+}
+
+/* With the lock. Any one of the waiting threads ends the wait for all. */
+static bool wait_until(bool (*is_served)(Device *), Device *device) {
+  Wait wait = {.start = now()};
+  bool is_patient = !patience_is_lost(), has_rung = false;
+  waiters++;
+  while (!broken && !is_served(device)) {
+    uint32_t count = bell_count();
+    Answer answer = is_patient ? answer_so_far(is_unattended(&wait)) : OPEN;
+    if (answer == GRANTED && parked) restore();
+    if (answer == GRANTED && !broken) {
+      devices_visit(grant);
+      activity_open();
+    } else if (answer == OPEN && is_patient) {
+      if (!has_rung) bell_ring();
+      has_rung = true;
+      pthread_mutex_unlock(&lock);
+      is_patient = go_on_waiting(&wait, count);
+      pthread_mutex_lock(&lock);
+    } else {
+      give_up(answer);
+      break;
+    }
+  }
+  if (!--waiters) devices_visit(withdraw);
+  if (!parked) idle_since = 0;
+  publish_all();
+  return !broken && is_served(device);
+}
+
+static bool is_awake(Device *unused) {
+  (void)unused;
+  return !parked;
+}
+
+/* Unless it is reserved without the steward, this leaves the device asking. */
+static bool is_reserved(Device *device) {
+  device_lock(device->index);
+  Job *job = device->stewards;
+  if (!job || (!device->is_asking && !parked && fits_as_admitted(device, job))) device->reserved = device->limits.cap;
+  bool reserved = !parked && device->reserved >= device->limits.cap;
+  if (!reserved) ask(device);
+  device_unlock(device);
+  return reserved;
+}
+
+int room_wake(void) {
+  pthread_mutex_lock(&lock);
+  bool awake = wait_until(is_awake, NULL);
+  pthread_mutex_unlock(&lock);
+  denied = false;
+  return awake ? SUCCESS : broken ?: patience_is_exiting() ? DEINITIALIZED : OUT_OF_MEMORY;
+}
+
+/* A nested call has more to hold on to, and belongs to one that was let through. */
+bool room_await(Device *device, bool may_park) {
+  if (device->depth > 1) return true;
+  bool steps_out = may_park && caller.depth == 1 && device->reserved;
+  device_unlock(device);
+  pthread_mutex_lock(&lock);
+  if (steps_out) activity_leave(&caller);
+  waiting_mark = activity_mark();
+  if (!parked) idle_since = steps_out && !activity_since(waiting_mark) && now() >= awake_until ? wall_time() : 0;
+  bool reserved = wait_until(is_reserved, device);
+  if (steps_out) activity_come_back(&caller);
+  pthread_mutex_unlock(&lock);
+  device_lock(device->index);
+  return reserved;
+}
+
+bool room_await_place(void) {
+  static Job *joined;
+  const struct ConfigPage *page = steward_page(config_now());
+  if (!steward_must_place(page)) return true;
+  Slot *slot = job_join(&joined, page->folder, (uint64_t[2]){0})->slot;
+  if (!slot || patience_is_lost()) return !slot;
+  slot->request++;
+  slot->state = WAITING;
+  bell_ring();
+  Wait wait = {.start = now()};
+  bool is_patient = true;
+  for (uint32_t count; count = bell_count(), is_patient && answer_in(slot) == OPEN && !is_unattended(&wait);) is_patient = go_on_waiting(&wait, count);
+  bool placed = answer_in(slot) == GRANTED || (is_patient && is_unattended(&wait));
+  slot->state = WORKING;
+  bell_ring();
+  steward_relay(page);
+  return placed;
+}
+
+bool room_was_denied(void) {
+  bool was = denied;
+  denied = false;
+  return was;
+}
+
+void room_rest(uint64_t mark, int64_t since) {
+  pthread_mutex_lock(&lock);
+  bool is_still = !waiters && !parked;
+  for (uint64_t left = devices_in_use(); left && is_still; left &= left - 1) {
+    Device *device = device_lock(__builtin_ctzll(left));
+    /* Under the device's lock, a call either has been seen here or will see the smaller figure. */
+    if ((is_still = !activity_since(mark))) device->reserved = lower(device->reserved, device_used(device));
+    device_unlock(device);
+  }
+  if (is_still) idle_since = since;
+  publish_all();
+  pthread_mutex_unlock(&lock);
+}
+
+/* Whether the steward has given a new order, and nothing stands against it. */
+static bool must_park(bool *is_told) {
+  bool can = true;
+  for (uint64_t left = devices_in_use(); left; left &= left - 1) {
+    Device *device = device_lock(__builtin_ctzll(left));
+    Job *job = device->stewards;
+    int32_t order = job ? job->slot->order : device->obeyed;
+    *is_told |= order != device->obeyed;
+    device->obeyed = order;
+    can = can && !(*is_told && device->reserved && hindrance_on(device));
+    device_unlock(device);
+  }
+  return *is_told && can;
+}
+
+static void wake_to_end(void) {
+  if (parked) room_wake();
+}
+
+bool room_park_if_told(uint64_t mark) {
+  bool is_told = false, has_parked = false;
+  pthread_mutex_lock(&lock);
+  if (waiters) mark = waiting_mark;
+  if (must_park(&is_told) && idle_since && !parked && !hindrance_is_capturing() && !patience_is_exiting() && activity_close(mark)) {
+    static bool watches_exit;
+    if (!watches_exit) patience_watch_exit(wake_to_end);
+    watches_exit = true;
+    int result = checkpoint_park();
+    parked = has_parked = result == SUCCESS;
+    if (!parked) activity_open();
+    if (!parked && result != NOT_READY) hindrance_note(FAILED);
+  }
+  if (is_told && !parked) idle_since = 0; /* the waiter must look elsewhere */
+  if (is_told) publish_all();
+  pthread_mutex_unlock(&lock);
+  return has_parked;
+}
+
+void room_review(bool is_active) {
+  pthread_mutex_lock(&lock);
+  if (idle_since && !parked && !waiters) {
+    if (is_active) idle_since = 0;
+    if (is_active) publish_all();
+    else devices_visit(publish);
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+bool room_is_idle(void) { return is_idle; }
+bool room_is_parked(void) { return parked; }
+int64_t room_awake_until(void) { return awake_until; }
+
+void room_after_fork(void) {
+  pthread_mutex_init(&lock, NULL);
+  broken = activity_is_closed() ? NOT_INITIALIZED : SUCCESS;
+  parked = is_idle = false;
+  waiters = 0;
+  idle_since = 0;
+}

@@ -1,0 +1,34 @@
+/* This process's part of its job's reservation: working, resting or parked, and waiting to work again.
+ *
+ * A device's `reserved` is what the process may hold there without asking. Only the steward touches the ledger:
+ * the process puts a request in its slots, and the steward answers there. Neither writes a word of the other's.
+ */
+#pragma once
+#include "core/device.h"
+
+/* Whether `size` more is within what is reserved. Takes a locked device. */
+static inline bool room_covers(const Device *device, Bytes size) {
+  return device->reserved >= device->limits.cap || (device->reserved && device_used(device) + device->growing + size <= device->reserved);
+}
+
+/* Wait until the device's whole cap is reserved, and unlock it meanwhile. False if the wait was given up.
+ * With `may_park` the thread counts as outside the driver, so that its process can be parked for a job that is
+ * ahead of it. Its caller must then make no driver call after a failure. */
+bool room_await(Device *device, bool may_park);
+/* For a call that has found the way to the driver closed: wait until it is open. Returns a driver's code. */
+int room_wake(void);
+/* At the start of CUDA: wait until the job has a place, if it has none yet. */
+bool room_await_place(void);
+/* Whether this thread's last wait failed. Asking forgets it. */
+bool room_was_denied(void);
+
+/* For the attendant. `mark` is from activity.h, and none of these does anything if it is no longer current. */
+void room_rest(uint64_t mark, int64_t idle_since);
+bool room_park_if_told(uint64_t mark);
+/* The program has made calls again, or what hinders parking may have changed. */
+void room_review(bool is_active);
+bool room_is_idle(void);
+bool room_is_parked(void);
+/* The earliest time to rest again. */
+int64_t room_awake_until(void);
+void room_after_fork(void);

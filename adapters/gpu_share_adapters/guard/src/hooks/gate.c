@@ -1,0 +1,80 @@
+/* The gate before every function of the driver, be it exported or looked up. In a process that may rest it counts
+ * the calls, and wakes the process if it is parked. In any other it costs one jump. */
+#include <pthread.h>
+#include <string.h>
+
+#include "core/activity.h"
+#include "core/hindrance.h"
+#include "core/room.h"
+#include "hooks/hooks.h"
+#include "platform/exports.h"
+#include "platform/thunks.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *targets[MOST_THUNKS];
+static uint8_t tells[MOST_THUNKS];
+static int used;
+static bool counts;
+
+static int pass(ANY_PARAMETERS, double index_bits) {
+  uint64_t index;
+  memcpy(&index, &index_bits, sizeof index);
+  Caller *who = &caller;
+  for (int failure; !activity_enter(who);)
+    if ((failure = room_wake())) return failure;
+  int result = ((int (*)(ANY_PARAMETERS))targets[index])(ANY_ARGUMENTS);
+  if (tells[index]) hindrance_after(tells[index], result);
+  activity_leave(who);
+  return result;
+}
+
+/* What hinders parking is noted in every process, since apply() may turn parking on later. */
+static void route(int index) {
+  if (counts || (tells[index] && tells[index] != MAY_START_NCCL)) thunk_detour(index);
+  else thunk_lead_to(index, targets[index]);
+}
+
+static int add(const char *name, void *target) {
+  targets[used] = target;
+  tells[used] = (uint8_t)hindrance_tell_of(name);
+  route(used);
+  return used++;
+}
+
+void gate_open(void) {
+#define NAME(symbol, ...) #symbol "\0"
+#define HOOK(symbol, ...) (void *)symbol,
+  static const char names[] = HOOKS(NAME) OTHER_EXPORTS(NAME);
+  static void *const hooks[] = {HOOKS(HOOK)};
+  thunks_detour_by(pass);
+  for (const char *name = names; *name; name += strlen(name) + 1) {
+    void *drivers = driver_export(name);
+    add(name, drivers && used < (int)(sizeof hooks / sizeof *hooks) ? hooks[used] : drivers);
+  }
+  thunks_hide(targets, used);
+  for (int index = 0; index < used; index++) { /* a program that was linked to one has found it already */
+    if (targets[index]) continue;
+    targets[index] = (void *)driver_lacks_it;
+    route(index);
+  }
+}
+
+void gate_count_if_wanted(void) {
+  if (!config_now()->idle) return;
+  pthread_mutex_lock(&lock);
+  for (int index = counts ? used : 0; counts = true, index < used; index++) route(index);
+  pthread_mutex_unlock(&lock);
+}
+
+void *gate_before(const char *name, void *function) {
+  if (!strncmp(name, "cuCheckpoint", 12) || !strcmp(name, "cuGetExportTable")) return function; /* see exports.h */
+  pthread_mutex_lock(&lock);
+  int index = 0, tell = hindrance_tell_of(name);
+  while (index < used && !(targets[index] == function && tells[index] == tell) && thunk_address(index) != function) index++;
+  if (index == used && used < MOST_THUNKS) add(name, function);
+  pthread_mutex_unlock(&lock);
+  if (index == MOST_THUNKS) hindrance_note(FAILED);
+  return index < MOST_THUNKS ? thunk_address(index) : function;
+}
+
+void gate_after_fork(void) { pthread_mutex_init(&lock, NULL); }

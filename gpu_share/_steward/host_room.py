@@ -1,0 +1,62 @@
+"""Whether host RAM can take what is to be parked, so that parking never gets a job killed."""
+
+from collections.abc import Iterator, Sequence
+
+from gpu_share import _env
+from gpu_share._host_memory import hierarchy
+from gpu_share._host_memory.ram_watcher import memory
+from gpu_share._os import proc
+from gpu_share._page import folder
+from gpu_share._page.members import Member
+from gpu_share._sizes import MIB, mib
+
+# Other jobs may be parking at the same moment, and all go on running.
+_SPARE_PART, _LEAST_SPARE, _SPARE_IN_JOB = 0.05, 256 * MIB, 32 * MIB
+
+
+def objection(members: Sequence[Member], page: str) -> str | None:
+    """Why these members of the job on `page` must not be parked now, if there is a reason."""
+    size = sum(member.held for member in members)
+    for name, total, free in _bounds():
+        if size > free - max(_LEAST_SPARE, total * _SPARE_PART):
+            return f"it would move {mib(size)} to host RAM, and {name} has only {mib(max(0, free))} free"
+    limit = min(filter(None, _job_limits(members)), default=None)
+    if limit and size > (left := limit - _job_use(members, page)) - _SPARE_IN_JOB:
+        return (
+            f"it would move {mib(size)} to host RAM, and its host memory limit of {mib(limit)} leaves only "
+            f"{mib(max(0, left))}; raise GPU_SHARE_HOST_MEMORY_LIMIT"
+        )
+    return None
+
+
+def _bounds() -> Iterator[tuple[str, int, int]]:
+    """The name, size and free bytes of the machine and of each cgroup around us. Clean files can be dropped."""
+    yield "the machine", *memory.machine_room()
+    for version, names in (
+        (2, ("memory.max", "memory.current", "inactive_file")),
+        (1, ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
+    ):
+        place = hierarchy.locate(version=version)
+        for group in place.upwards() if place else ():
+            limit, used = (hierarchy.read(group / name) for name in names[:2])
+            if limit.isdigit() and used.isdigit() and int(limit) < 1 << 62:
+                lines = hierarchy.read(group / "memory.stat").splitlines()
+                files = sum(int(line.split()[1]) for line in lines if line.startswith(f"{names[2]} "))
+                yield "its container", int(limit), int(limit) - int(used) + files
+
+
+def _job_limits(members: Sequence[Member]) -> Iterator[int]:
+    for member in members:
+        yield member.host_mebibytes * MIB
+        inherited = proc.variable(member.pid, _env.HOST_JOB).split(",")[1:2]
+        yield from (int(size) for size in inherited if size.isdigit())
+
+
+def _job_use(members: Sequence[Member], page: str) -> int:
+    """No less than the limit's watcher counts: it divides shared pages, and we do not."""
+    known = {member.pid for member in members}
+    carriers = {pid for pid in proc.pids() if page in folder.carried(pid)} | known
+    # A job that began in apply() has a first process whose variables do not show that.
+    parents = {each.parent for pid in carriers if (each := proc.process(pid))}
+    roots = {pid for pid in parents if any(path.startswith(page) for path in proc.open_files(pid))}
+    return sum(sum(memory.held(pid)) for pid in carriers | roots)

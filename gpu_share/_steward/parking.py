@@ -1,0 +1,98 @@
+"""Whether a resting job can be parked, and seeing that through."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from gpu_share import _devices
+from gpu_share._os import proc
+from gpu_share._page.members import Member
+from gpu_share._sizes import MIB
+from gpu_share._steward import host_room, needs
+from gpu_share._steward.desk import Desk, Seat
+from gpu_share._steward.probe import Probe
+
+# In the order of core/hindrance.h, after the first, which is that IDLE is not `park`.
+_NOT_WANTED = 1
+_HINDRANCES = (
+    "this driver has no checkpoint calls, which came with version 570",
+    "NVML cannot tell whether there is room to wake it",
+    "it uses managed memory",
+    "it shares GPU memory with another process or API",
+    "it uses NCCL",
+    "a process that it forked after CUDA's start holds the driver's files; start workers with spawn",
+    "the driver has failed to park it",
+)
+_RETRY_SECONDS, _OBEY_SECONDS, _SLOWEST_BYTES_PER_SECOND = 2.0, 10.0, 200 * MIB
+
+
+class Parking:
+    """One job's."""
+
+    def __init__(self, desk: Desk, uuids: Sequence[str]) -> None:
+        self._desk, self._uuids = desk, uuids
+        self._probe: Probe | None = None
+        self._not_before = self._obeyed_by = 0.0
+        self._ordered: dict[int, int] = {}
+
+    @property
+    def is_probing(self) -> bool:
+        return bool(self._probe and not self._probe.is_over)
+
+    def is_possible(self, seats: Sequence[Seat]) -> bool:
+        """Whether all that is on the cards rests and could go. Says once why not."""
+        members = [member for _, member in _on_the_cards(seats)]
+        if not members or not all(member.idle_since and not needs.is_granted(member) for member in members):
+            return False
+        hindrances = {member.hindrance for member in members} - {0}
+        if _NOT_WANTED in hindrances:
+            return False
+        reason = _HINDRANCES[min(hindrances) - 2] if hindrances else self._machines_objection()
+        if reason:
+            self._say(reason, once_for=reason)
+        return not reason and time.monotonic() >= self._not_before
+
+    def begin(self, seats: Sequence[Seat]) -> None:
+        """Give the order, unless something stands against it just now."""
+        seats = _on_the_cards(seats)
+        members = [member for _, member in seats]
+        reason = host_room.objection(members, self._desk.page.outermost)
+        if reason:
+            self._say(reason, once_for="host RAM")
+        if reason or any(proc.is_stopped(member.pid) for member in members):
+            self._not_before = time.monotonic() + _RETRY_SECONDS
+            return
+        self._ordered = {number: member.idle_since for number, member in seats}
+        transfer = sum(member.held for member in members) / _SLOWEST_BYTES_PER_SECOND
+        self._obeyed_by = time.monotonic() + _OBEY_SECONDS + transfer
+        self._desk.order_parking(seats)
+
+    def is_under_way(self, seats: Sequence[Seat]) -> bool:
+        """Whether a member has yet to park or to decline. One that does neither in time is not asked for a while."""
+        waited_for: list[Member] = [
+            member
+            for number, member in _on_the_cards(seats)
+            if self._ordered.get(number) == member.idle_since
+        ]
+        if waited_for and time.monotonic() < self._obeyed_by:
+            return True
+        if waited_for:
+            self._not_before = time.monotonic() + 30 * _RETRY_SECONDS
+        self._ordered = {}
+        return False
+
+    def _machines_objection(self) -> str | None:
+        if any(card.parent for card in _devices.everything() if card.uuid in self._uuids):
+            return "a MIG instance cannot be checkpointed"
+        if _devices.has_mps():
+            return "an MPS server is running, and checkpoints under it are untested"
+        driver = os.path.realpath(os.path.join(self._desk.page.folder, "libgpu_share_behind.so"))
+        self._probe = self._probe or Probe(driver, self._uuids[0])
+        return self._probe.fault
+
+    def _say(self, reason: str, *, once_for: str) -> None:
+        self._desk.say(f"this job rests but is not parked: {reason}", once_for=once_for)
+
+
+def _on_the_cards(seats: Sequence[Seat]) -> list[Seat]:
+    return [seat for seat in seats if needs.is_started(seat.member) and not seat.member.parked]

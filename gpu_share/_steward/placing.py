@@ -1,0 +1,39 @@
+"""Placing a job that waits for room only when it starts CUDA."""
+
+from dataclasses import replace
+
+from gpu_share import _devices, _ledger
+from gpu_share._os import proc
+from gpu_share._page import Page
+from gpu_share._page.limits import LATE
+from gpu_share._steward.orders import Place
+
+
+def enqueue(page: Page, place: Place) -> _ledger.Ticket:
+    cards = {card.uuid: card for card in _devices.everything()}
+    request = _ledger.Request(
+        {cards[uuid]: size for uuid, size in place.sizes.items() if uuid in cards},
+        command=page.limits.about.command,
+        process_caps={cards[uuid]: size for uuid, size in place.process_caps.items() if uuid in cards},
+        priority=place.priority,
+        page=page.folder,
+        label=page.limits.about.label,
+    )
+    root = proc.pid_of(place.root) if proc.is_running(place.root) else None
+    return _ledger.Ledger(place.ledger, {}).enqueue(request, pid=root)
+
+
+def announce(page: Page, reservation: _ledger.Reservation) -> None:
+    """Put the place on the page. The job goes on calling its card by the name that it was told before."""
+    limits = page.limits.with_room(reservation.sizes)
+    assert limits.room
+    uuids = tuple(card.uuid for card in reservation.cards)
+    is_narrowed = len(uuids) < len(_devices.everything())
+    page.change(
+        replace(
+            limits,
+            cards=uuids if is_narrowed else (),
+            about=limits.about._replace(record=reservation.path),
+            room=limits.room._replace(placing=LATE),
+        )
+    )

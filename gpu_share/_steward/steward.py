@@ -1,0 +1,232 @@
+"""The steward's round: answer the member that has asked longest, give back what nobody claims, and park if asked."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpu_share import _devices, _ledger
+from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._ledger import Growth, Lease, LedgerError, NoRoomError, Reservation, Ticket
+from gpu_share._os import proc
+from gpu_share._page.limits import PENDING
+from gpu_share._page.members import State
+from gpu_share._sizes import mib
+from gpu_share._steward import needs, placing
+from gpu_share._steward.desk import Desk, Seat
+from gpu_share._steward.orders import Orders
+from gpu_share._steward.parking import Parking
+
+_CALM, _BRISK, _PATIENCE = 1.0, 0.05, 1.0
+_WORTH_A_WORD, _BROKEN_FOR = 0.5, 10.0
+
+
+@dataclass
+class _Wait:
+    """One process's request. It is known by its slots and their counts of requests."""
+
+    key: tuple[tuple[int, int], ...]
+    since: float
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    queue: Growth | Ticket | None = None
+    has_waited: bool = False
+
+    def leave_queue(self) -> None:
+        if self.queue:
+            self.queue.cancel()
+        self.queue = None
+
+
+class Steward:
+    """See the package's description."""
+
+    def __init__(self, desk: Desk, orders: Orders) -> None:
+        self._desk, self._orders = desk, orders
+        self._lease: Lease | None = None
+        self._parking: Parking | None = None
+        #: Only of a job that we have placed.
+        self._reservation: Reservation | None = None
+        self._wait: _Wait | None = None
+        self._asking_since: dict[tuple[int, int], float] = {}
+        self._settled: object = None
+        self._held: Mapping[str, int] = {}
+        self._is_wanted_parked = False
+        self._last_on_a_card = self._last_sound = time.monotonic()
+
+    def serve(self) -> None:
+        """Until the job has ended."""
+        root = {proc.pid_of(self._orders.place.root)} if self._orders.place else set()
+        while self._desk.job_lives():
+            seats, bells = self._desk.seats(), []
+            try:
+                pause = self._round(seats)
+                bells = [self._lease.bell] if self._lease and not self._is_wanted_parked else []
+                self._last_sound = time.monotonic()
+            except (LedgerError, OSError) as error:
+                pause = self._do_without_ledger(error)
+            pids = {member.pid for _, member in seats} | root
+            self._is_wanted_parked |= bool(self._desk.await_news(pause, pids, bells))
+        self._end_wait()
+        if self._reservation:
+            self._reservation.release()
+        elif self._lease:
+            self._lease.close()
+
+    def _round(self, seats: Sequence[Seat]) -> float:
+        """Returns the seconds until the next is due."""
+        if self._reservation:
+            self._reservation.restore()
+        while (asker := self._first_in_line(seats)) and self._answer(asker, seats):
+            seats = self._desk.seats()
+        pause = self._wait.queue.pause if self._wait and self._wait.queue else _BRISK if asker else _CALM
+        return pause if self._is_pending else min(pause, self._give_back(seats))
+
+    @property
+    def _is_pending(self) -> bool:
+        room = self._desk.page.limits.room
+        return bool(room and room.placing == PENDING)
+
+    @property
+    def _terms(self) -> needs.Terms:
+        limits = self._desk.page.limits
+        exclusive = [card.uuid for card in _devices.everything() if card.exclusive and not _devices.has_mps()]
+        return needs.Terms(dict(limits.room.sizes if limits.room else ()), exclusive)
+
+    def _open_lease(self) -> Lease:
+        self._lease = self._lease or Lease(self._desk.page.limits.about.record)
+        return self._lease
+
+    def _first_in_line(self, seats: Sequence[Seat]) -> list[Seat]:
+        """The asking slots of the process that has asked longest."""
+        asking = {(seat.number, seat.member.request): seat for seat in seats if needs.is_asking(seat.member)}
+        self._asking_since = {key: self._asking_since.get(key, time.monotonic()) for key in asking}
+        first = min(asking, key=self._asking_since.__getitem__, default=None)
+        keys = tuple(
+            key for key, seat in asking.items() if first and seat.member.pid == asking[first].member.pid
+        )
+        if self._wait and self._wait.key != keys:
+            self._end_wait()
+        if first and not self._wait:
+            self._wait = _Wait(keys, self._asking_since[first])
+        return [asking[key] for key in keys]
+
+    def _answer(self, asker: Sequence[Seat], seats: Sequence[Seat]) -> bool:
+        """False while it must wait on."""
+        wait = self._wait
+        assert wait
+        try:
+            if not (self._find_place(wait) if self._is_pending else self._find_room(wait, asker, seats)):
+                self._bear(wait)
+                return False
+        except (NoRoomError, SettingsError) as error:
+            self._desk.say(f"process {asker[0].member.pid} gets no GPU memory: {error}")
+            self._desk.answer(asker, granted=False)
+        else:
+            self._desk.answer(asker, granted=True)
+        self._end_wait()
+        return True
+
+    def _find_place(self, wait: _Wait) -> bool:
+        assert self._orders.place
+        wait.sizes = self._orders.place.sizes
+        wait.queue = wait.queue or placing.enqueue(self._desk.page, self._orders.place)
+        assert isinstance(wait.queue, _ledger.Ticket)
+        self._reservation = wait.queue.poll(_PATIENCE)
+        if self._reservation:
+            placing.announce(self._desk.page, self._reservation)
+            self._last_on_a_card = time.monotonic()
+        return bool(self._reservation)
+
+    def _find_room(self, wait: _Wait, asker: Sequence[Seat], seats: Sequence[Seat]) -> bool:
+        members, waking = [member for _, member in seats], [member for _, member in asker]
+        lease, terms = self._open_lease(), self._terms
+        sizes, restoring = needs.sizes(members, terms, waking), needs.to_restore(waking, terms)
+        if sizes != wait.sizes or not wait.queue:
+            wait.leave_queue()
+            if not restoring and needs.covers(lease.sizes, sizes):
+                return True
+            wait.sizes, wait.queue = sizes, lease.grow(sizes)
+        assert isinstance(wait.queue, Growth)
+        wait.queue.restoring = restoring
+        try:
+            return wait.queue.poll(_PATIENCE) is not None
+        except NoRoomError:
+            wait.leave_queue()
+            if self._orders.idle_after is None or not any(map(needs.is_at_work, members)):
+                raise
+            return False  # a sibling that works now will rest
+
+    def _bear(self, wait: _Wait) -> None:
+        waited, timeout = time.monotonic() - wait.since, self._orders.timeout
+        wait.has_waited = True
+        size = mib(max(wait.sizes.values(), default=0))
+        reason = wait.queue.reason if wait.queue else "other processes of the job are at work"
+        if timeout is not None and waited >= timeout:
+            raise NoRoomError(
+                f"no room for {size} after {timeout:g} s: {reason}; see gpu-share status, or raise "
+                "GPU_SHARE_RESERVE_TIMEOUT"
+            )
+        if waited >= _WORTH_A_WORD and not self._orders.is_quiet:
+            self._desk.say(f"waiting for {size}: {reason}", once_for="waiting")
+
+    def _end_wait(self) -> None:
+        wait, self._wait, self._settled = self._wait, None, None
+        if wait:
+            wait.leave_queue()
+            if wait.has_waited:
+                self._desk.count_wait(time.monotonic() - wait.since)
+
+    def _give_back(self, seats: Sequence[Seat]) -> float:
+        """Make the ledger say what the members now claim. Returns the seconds until that may change by itself."""
+        members, terms, lease = [member for _, member in seats], self._terms, self._open_lease()
+        parking = self._parking = self._parking or Parking(self._desk, list(terms.sizes))
+        if parking.is_under_way(seats):
+            return _CALM
+        if self._is_wanted_parked and not parking.is_probing:
+            self._is_wanted_parked, self._settled = False, None
+            if lease.is_asked_to_park() and parking.is_possible(seats):
+                parking.begin(seats)
+                if parking.is_under_way(seats):
+                    return _CALM
+        started = list(filter(needs.is_started, members))
+        keeps_for = self._keeps_for(is_on_a_card=bool(started))
+        sizes = terms.sizes if keeps_for > 0 else needs.sizes(members, terms)
+        state = State.WORKING if keeps_for > 0 else needs.state(members)
+        idle_since = max((member.idle_since for member in started), default=0) / 1e9
+        standing = sizes, state, idle_since, parking.is_possible(seats), terms
+        # Nested jobs keep the lease from shrinking for as long as they last.
+        if standing != self._settled or not needs.covers(sizes, self._held):
+            cap = needs.sizes(members, terms, started) if started else terms.sizes
+            lease.settle(
+                sizes, state=state.name.lower(), idle_since=idle_since, parkable=standing[3], cap=cap
+            )
+            self._settled, self._held = standing, lease.sizes
+        return _BRISK if parking.is_probing else keeps_for if keeps_for > 0 else _CALM
+
+    def _keeps_for(self, *, is_on_a_card: bool) -> float:
+        """For how long a job that has no member on a card still keeps what it was admitted with."""
+        if is_on_a_card:
+            self._last_on_a_card = time.monotonic()
+            return 0
+        idle_after = self._orders.idle_after
+        return _CALM if idle_after is None else self._last_on_a_card + idle_after - time.monotonic()
+
+    def _do_without_ledger(self, error: GpuShareError | OSError) -> float:
+        """A ledger that stays broken must not freeze the job. The guard itself sees that a restore has room."""
+        asking = [seat for seat in self._desk.seats() if needs.is_asking(seat.member)]
+        if asking and time.monotonic() - self._last_sound >= min(
+            _BROKEN_FOR, self._orders.timeout or _BROKEN_FOR
+        ):
+            is_strict = self._desk.page.limits.strict
+            outcome = (
+                "is refused because of GPU_SHARE_STRICT"
+                if is_strict
+                else "goes on, and other jobs may run short"
+            )
+            self._desk.say(
+                f"the job cannot reserve what it needs ({error}), so it {outcome}", once_for="ledger"
+            )
+            self._desk.answer(asking, granted=not is_strict)
+            with contextlib.suppress(LedgerError, OSError):
+                self._end_wait()
+        return _BRISK if asking else _CALM
