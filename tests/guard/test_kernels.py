@@ -171,3 +171,22 @@ def test_a_modules_function_that_is_not_loaded_yet_needs_room_at_its_launch(simu
     assert launch(client, listed) == OUT_OF_MEMORY
     release()
     assert (launch(client, listed), gpu.used(), gpu.peak()) == (0, 302, 1024)
+
+
+def test_asking_a_module_for_a_function_loads_it_and_so_needs_room(simulate, guarded):
+    gpu = simulate()
+    client = guarded(gpu, "1GiB").start()
+    module = client.call("cuModuleLoadData", OUT, image(code=2, calls="lazy"))
+    ask, release = ("cuModuleGetFunction", OUT, module, b"kernel\0"), plain(client, 724)
+    assert client.result(*ask) == OUT_OF_MEMORY
+    release()
+    assert (client.result(*ask), gpu.used(), gpu.peak()) == (0, 302, 1024)
+
+
+@pytest.mark.parametrize("nvml", ["foreign", "missing"])
+def test_stacks_count_where_nvml_has_no_figure(simulate, guarded, nvml):
+    gpu = simulate(nvml=nvml)
+    client = guarded(gpu, "3GiB").start()
+    assert launch(client, kernel(client, stack=8192)) == 0
+    client.fill()
+    assert gpu.peak() <= 3072

@@ -78,6 +78,12 @@ def test_free_is_no_more_than_the_card_or_the_job_has_left(desk):
     assert desk.shell("smi", "--no-reserve", "--memory", "2GiB").stdout.strip() == "2048 856 1192"
 
 
+def test_a_limit_by_index_is_shown_on_the_card_that_cuda_numbers_so(simulate):
+    desk = Desk(simulate([Card(8192, multiprocessors=40), Card(8192)]))
+    code = f"{LOOK}\ncuda.start(0); print(cuda.memory_info()[1], look(1)[0], smi(1)[0])"
+    assert desk.python(code, env={LIMIT: "0=3GiB,1=1GiB"}).stdout == "3072 3072 3072\n"
+
+
 def test_our_own_commands_and_ledger_see_the_card_from_inside_a_cap(desk):
     done = desk.shell("gpu-share status --json")
     (card,) = json.loads(done.stdout)["devices"]

@@ -12,7 +12,7 @@
 /* Some memory comes by no call that we see. Within this distance of a limit every claim asks NVML. */
 #define MARGIN (256 * MIB)
 #define TRUSTED_GROWTH (64 * MIB)
-enum { TRUSTED_COSTS = 100, LONGEST_TRUST_NS = 20000000, ATTEMPTS = 5, PAUSE_NS = 50000 };
+enum { FIRST_STACK = 1024, TRUSTED_COSTS = 100, LONGEST_TRUST_NS = 20000000, ATTEMPTS = 5, PAUSE_NS = 50000 };
 
 static void measure_self(Device *device) {
   SPARE_CAPTURES;
@@ -30,7 +30,10 @@ static void measure_self(Device *device) {
   } else {
     /* Libraries' kernels add about two thirds to a bare context. */
     Bytes overhead = device->limits.overhead >= 0 ? device->limits.overhead : device->context_guess * 5 / 3;
-    device->overhead = overhead * contexts;
+    size_t stack;
+    if (driver_device() == device->index && real.cuCtxGetLimit(&stack, LIMIT_STACK) == SUCCESS)
+      device->grown_stacks = higher(bounded(stack) - FIRST_STACK, 0) * driver_threads(device->index);
+    device->overhead = contexts ? overhead * contexts + device->grown_stacks : 0;
     device->first_context = 0;
   }
   device->measured = shown >= 0;

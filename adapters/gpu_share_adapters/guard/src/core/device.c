@@ -127,6 +127,11 @@ void devices_visit(void (*visit)(Device *)) {
 }
 
 uint64_t devices_in_use(void) { return in_use; }
+int devices_find(const char *uuid) {
+  for (uint64_t left = in_use; left; left &= left - 1)
+    if (!strcmp(devices[__builtin_ctzll(left)].uuid, uuid)) return __builtin_ctzll(left);
+  return -1;
+}
 
 /* A forked child has none of its parent's memory, and a lock may belong to a thread that is gone. */
 void devices_after_fork(void) {

@@ -42,6 +42,7 @@ typedef struct Device {
   Bytes first_context; /* `overhead` when the first context was new */
   Bytes growing;       /* held for calls that are under way; see growth.h */
   Bytes small_growth;  /* the most that those too small to hold have added since the last measurement */
+  Bytes grown_stacks;  /* beyond a new context's, where NVML does not show them */
   Bytes largest_load;  /* of code */
   Bytes held_back;     /* from the frameworks' allocators, the context included */
   Bytes peak;
@@ -72,6 +73,8 @@ void device_announce(Device *device, Bytes size);
 void devices_visit(void (*visit)(Device *));
 /* A bit for each of them. */
 uint64_t devices_in_use(void);
+/* CUDA's number for a card that has been used, or -1. Takes no lock. */
+int devices_find(const char *uuid);
 void devices_after_fork(void);
 
 static inline bool device_is_capped(const Device *device) { return device->limits.cap != UNLIMITED; }

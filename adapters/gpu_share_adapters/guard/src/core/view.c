@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/steward.h"
+#include "core/device.h"
 
 static pid_t parent_of(pid_t pid) {
   char text[512] = "", *end;
@@ -45,6 +46,7 @@ static Bytes job_use(const Config *config, const char *folder, const uint64_t ca
 
 /* CUDA's number for the card, as far as it can be told without starting CUDA. */
 static int visible_index(const char *uuid, int nvml_index) {
+  if (devices_find(uuid + 4) >= 0) return devices_find(uuid + 4);
   const char *entry = getenv("CUDA_VISIBLE_DEVICES");
   for (int index = 0; entry && *entry; index++, entry += strcspn(entry, ","), entry += *entry == ',')
     if (*entry >= '0' && *entry <= '9' ? atol(entry) == nvml_index : !strncmp(entry, uuid, strcspn(entry, ","))) return index;

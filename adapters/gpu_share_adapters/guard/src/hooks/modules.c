@@ -32,6 +32,13 @@ int cuModuleLoadDataEx(Handle *module, const void *image, unsigned count, int *o
   LOAD_MODULE(image, real.cuModuleLoadDataEx(module, image, count, options, values));
 }
 
+/* Under lazy loading this puts the function on the card. */
+int cuModuleGetFunction(Handle *function, Handle module, const char *name) {
+  Growth growth = {.device = -1};
+  int result = growth_is_harmless(PAGE) ? SUCCESS : growth_begin(&growth, PAGE, false);
+  return result ?: growth_end(&growth, real.cuModuleGetFunction(function, module, name));
+}
+
 static int unloaded(int result) {
   launches_forget();
   growth_measure();

@@ -83,6 +83,7 @@ typedef struct { int type, handle_types; Location location; } Placement;
   X(cuModuleLoadData, cuModuleLoadData, 2000, Handle *, const void *) \
   X(cuModuleLoadDataEx, cuModuleLoadDataEx, 2010, Handle *, const void *, unsigned, int *, void **) \
   X(cuModuleLoadFatBinary, cuModuleLoadFatBinary, 2000, Handle *, const void *) \
+  X(cuModuleGetFunction, cuModuleGetFunction, 2000, Handle *, Handle, const char *) \
   X(cuModuleUnload, cuModuleUnload, 2000, Handle) \
   X(cuLibraryLoadData, cuLibraryLoadData, 12000, Handle *, const void *, int *, void **, unsigned, int *, void **, unsigned) \
   X(cuLibraryUnload, cuLibraryUnload, 12000, Handle) \

@@ -7,6 +7,7 @@
 #define MEMBERS_FILE "members"
 #define GUARD_FILE "libcuda.so.1"
 #define DRIVER_FILE "libgpu_share_behind.so"
+#define VIEW_FILE "libnvidia-ml.so.1"
 #define NVML_FILE "libgpu_share_nvml_behind.so"
 #define PRELOAD_FILE "libgpu_share_preload.so"
 #define JOB_VARIABLE "_GPU_SHARE_JOB"

@@ -61,6 +61,14 @@ static bool make_link(const char *folder, const char *name, const char *target) 
   return symlink(target, path) == 0 || errno == EEXIST;
 }
 
+/* The view, before the NVML that lies beside `driver` or else the job's. Where neither is in reach it could not load. */
+static void link_view(const char *folder, const char *driver) {
+  char nvml[PATH_MAX + sizeof NVML_FILE + sizeof VIEW_FILE];
+  stpcpy(stpncpy(nvml, driver, (size_t)(base_name(driver) - driver)), VIEW_FILE);
+  if (access(nvml, F_OK)) stpcpy(stpcpy(nvml, page_folder), "/" NVML_FILE);
+  if (access(nvml, F_OK) == 0 && make_link(folder, NVML_FILE, nvml)) make_link(folder, VIEW_FILE, "../" VIEW_FILE);
+}
+
 /* A driver that is not the job's, as in a container or a compatibility package, gets links of its own. */
 bool folder_for(const char *driver, char folder[PATH_MAX]) {
   char wanted[PATH_MAX], usual[PATH_MAX];
@@ -72,6 +80,7 @@ bool folder_for(const char *driver, char folder[PATH_MAX]) {
   for (const char *at = wanted; *at; at++) hash = (hash ^ (uint8_t)*at) * 0x100000001b3;
   sprintf(end, "/%016" PRIx64, hash);
   if (mkdir(folder, 0755) == 0) chmod(folder, 0755); /* whatever the umask */
+  link_view(folder, wanted);
   return make_link(folder, DRIVER_FILE, wanted) && make_link(folder, "libcuda.so", "../" GUARD_FILE) &&
          make_link(folder, GUARD_FILE, "../" GUARD_FILE);
 }

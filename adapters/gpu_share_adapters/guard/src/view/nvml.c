@@ -43,6 +43,9 @@ static bool ask_guard(Handle card, View *view) {
 
 int nvmlDeviceGetMemoryInfo_v2(Handle card, MemoryV2 *memory) {
   int result = REAL(nvmlDeviceGetMemoryInfo_v2, nvmlDeviceGetMemoryInfo_v2, card, memory);
+  Memory first; /* drivers before 510 lack this version, yet a program that looks for it finds ours */
+  if (result == FUNCTION_NOT_FOUND && (result = REAL(nvmlDeviceGetMemoryInfo, nvmlDeviceGetMemoryInfo, card, &first)) == SUCCESS)
+    *memory = (MemoryV2){memory->version, first.total, 0, first.free, first.used};
   if (result != SUCCESS) return result;
   View view = {bounded(memory->total - memory->reserved), bounded(memory->free)};
   if (ask_guard(card, &view))
