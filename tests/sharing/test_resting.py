@@ -59,7 +59,7 @@ def test_a_wait_behind_a_resting_job_says_so_and_ends_when_that_holds_less(floor
 
     first.send("work 100 1")
 
-    assert "resting" in hears(first.process, "waiting for 3,072 MiB")
+    assert "--idle park" in hears(first.process, "waiting for 3,072 MiB")
     second.ask("free")
     assert first.answer() == "ok 1"
 
