@@ -79,7 +79,8 @@ def test_the_program_is_its_own_ram_watcher(simulate, app):
 
 def test_the_program_is_its_own_supervisor_which_ends_with_it(simulate, app, tmp_path):
     gpu = simulate()
-    process = gpu.start([app, "wait"], env={"GPU_SHARE_RESERVE": "true", "GPU_SHARE_STATE_DIR": tmp_path})
+    files = {"GPU_SHARE_STATE_DIR": tmp_path / "ledger", "GPU_SHARE_HISTORY": tmp_path / "history"}
+    process = gpu.start([app, "wait"], env={"GPU_SHARE_RESERVE": "true", **files})
     assert process.stdout.readline()
     [supervisor] = [
         each
@@ -90,4 +91,7 @@ def test_the_program_is_its_own_supervisor_which_ends_with_it(simulate, app, tmp
     assert supervisor.exe() == str(app)
     assert "Traceback" not in process.communicate("", 60)[1]
     supervisor.wait(60)
-    assert not list(tmp_path.glob("*.job"))
+    assert not list(tmp_path.glob("ledger/*.job"))
+    history = gpu.run([sys.executable, "-m", "gpu_share", "history", "--json"], env=files).stdout
+    [job] = json.loads(history)["jobs"]
+    assert job["program"] == app.name and job["outcome"] != "lost", job

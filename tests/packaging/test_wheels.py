@@ -50,6 +50,7 @@ def test_a_library_is_linked_as_the_local_compiler_links_it(wheels, machine, nam
     assert portable.get_machine_arch() == MACHINES[machine]
     local = ELFFile(io.BytesIO(Path(_files.BUILT, name).read_bytes()))
     assert seen_by_the_loader(portable) == seen_by_the_loader(local)
+    assert portable.stream_len < 2 * local.stream_len  # every job gets a copy
 
 
 @pytest.mark.parametrize("machine", MACHINES)

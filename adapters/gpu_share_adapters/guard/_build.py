@@ -67,7 +67,7 @@ def build_portable(folder: Path, machine: str) -> None:
     (folder / _STUBS).mkdir(parents=True, exist_ok=True)
     _stubs(zig, folder / _STUBS, [*_NEEDED, *_VIEW_NEEDED])
     compile_guard(folder / LIBRARY, compiler=zig, link=link)
-    compile_preload(folder / PRELOAD, compiler=zig, link=["-Wl,-z,lazy"])
+    compile_preload(folder / PRELOAD, compiler=zig, link=["-Wl,-z,lazy", "-s"])  # zig's memcpy brings its own
     compile_view(folder / VIEW, compiler=zig, link=link)
 
 
