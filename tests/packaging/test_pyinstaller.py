@@ -94,4 +94,5 @@ def test_the_program_is_its_own_supervisor_which_ends_with_it(simulate, app, tmp
     assert not list(tmp_path.glob("ledger/*.job"))
     history = gpu.run([sys.executable, "-m", "gpu_share", "history", "--json"], env=files).stdout
     [job] = json.loads(history)["jobs"]
-    assert job["program"] == app.name and job["outcome"] != "lost", job
+    assert job["program"] == app.name
+    assert job["outcome"] != "lost"

@@ -131,7 +131,9 @@ def test_with_private_tmp_the_drop_in_is_what_shares_the_ledger(simulate, servic
     machine = gpu.folder / "machine"
     gpu.run([*make, f"{machine}{made}"])
     mounts = [(f"{machine}{source}", target)] * is_bound
-    server = gpu.start(sandboxed(gpu, command, mounts), env=unit.variables | {"HOME": gpu.folder})
+    server = gpu.start(
+        sandboxed(gpu, command, mounts), env=unit.variables | {"GPU_SHARE_HISTORY": gpu.folder / "history"}
+    )
     assert server.stdout.readline(), server.stderr.read()
     assert 2900 < gpu.used() <= 3072
     status = gpu.run([*OURS, "status", "--json"], env={"GPU_SHARE_STATE_DIR": f"{machine}{source}"})
