@@ -15,7 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from guard_bench import BARE, GUARD, PEER, PRODUCT, Bench, Case, parser_for, run_parts, show_peaks
+from guard_bench import BARE, GUARD, PEER, PRODUCT, RESTING, Bench, Case, parser_for, run_parts, show_peaks
 
 HERE = Path(__file__).parent
 WORKLOADS = [sys.executable, str(HERE / "guard_workloads.py")]
@@ -49,7 +49,7 @@ def require_cap(case: Case, shown: int | None) -> None:
 def show_times(bench: Bench, live: int, rounds: int) -> None:
     """Modes take turns, so that a drift of the machine falls on all of them."""
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    modes = bench.modes(BARE, GUARD, PRODUCT, PEER)
+    modes = bench.modes(BARE, PRODUCT, RESTING, PEER)
     for _ in range(rounds):
         for mode in list(modes):
             case = Case("latency", mode, [program(bench), "latency", str(live)], seconds=15)
@@ -116,7 +116,7 @@ def crowded(bench: Bench, _: Namespace) -> None:
 def throughput(bench: Bench, options: Namespace) -> None:
     """ResNet-50 training at batch 32. The processes take turns, and a second bare one shows the noise."""
     command = [sys.executable, str(HERE / "torch_workloads.py"), "throughput"]
-    cases = [Case(mode, mode, command, cap=8192) for mode in bench.modes(BARE, PRODUCT, PEER)]
+    cases = [Case(mode, mode, command, cap=8192) for mode in bench.modes(BARE, PRODUCT, RESTING, PEER)]
     cases.append(Case("bare again", BARE, command, cap=8192))
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 

@@ -27,8 +27,8 @@ from gpu_share._sizes import MIB, parse_limit
 from gpu_share_adapters import guard
 
 # "guard" is the library alone, as a program without an adapter has it; "gpu-share" is `gpu-share run`,
-# and "lean" is that with LEAN_CONTEXT.
-BARE, PEER, GUARD, PRODUCT, LEAN = "bare", "peer", "guard", "gpu-share", "lean"
+# "lean" is that with LEAN_CONTEXT, and "idle=trim" has the gate count every call.
+BARE, PEER, GUARD, PRODUCT, LEAN, RESTING = "bare", "peer", "guard", "gpu-share", "lean", "idle=trim"
 _PACKAGES = ("torch", "tensorflow", "keras", "jax", "cupy", "onnxruntime", "kraken", "rapidocr", "nvidia-cu")
 _PEER_HELP = """the environment that puts a peer in front of the driver, as in
 'LD_PRELOAD=/path/peer.so ITS_LIMIT={mib}m ITS_FILE={file}';
@@ -99,12 +99,13 @@ class Bench:
 
     def prepared(self, case: Case) -> tuple[list[str], dict[str, str]]:
         environ = environment(case.variables)
-        if case.mode in (PRODUCT, LEAN):
+        if case.mode in (PRODUCT, LEAN, RESTING):
             environ |= {
                 "GPU_SHARE_STATE_DIR": str(self.folder / "state"),
                 "XDG_STATE_HOME": str(self.folder),
                 "GPU_SHARE_STRICT": "true",
                 "GPU_SHARE_LEAN_CONTEXT": str(case.mode == LEAN),
+                "GPU_SHARE_IDLE": "trim" if case.mode == RESTING else "keep",
             }
             run = [sys.executable, "-m", "gpu_share", "run", "--memory", f"{case.cap}MiB", "--"]
             return [*run, *case.command], environ

@@ -16,9 +16,18 @@ def test_filling_freeing_a_little_and_then_starting_libraries_works(simulate):
         say(cached=torch.cuda.memory_reserved() // MIB - torch.cuda.memory_allocated() // MIB, kept=len(kept))
     """
     said = run(gpu, "torch", code, cap=2048)
-    assert (said["kept"], said["cached"] < 64) == (93, True)
+    assert (said["kept"], said["cached"] < 64) == (89, True)
     assert len(gpu.events("cuModuleLoadData")) >= 2
     assert gpu.peak() <= 2048
+
+
+@pytest.mark.parametrize(("framework", "data"), [("torch", 1680), ("cupy", 1744)])
+def test_what_any_kernel_of_pytorchs_needs_is_loaded_before_its_data_takes_the_room(
+    simulate, framework, data
+):
+    gpu = simulate(module=64)
+    assert run(gpu, framework, "say(data=16 * len(fill()))", cap=2048)["data"] == data
+    assert gpu.peak() == 2044
 
 
 @pytest.mark.parametrize("framework", ["torch", "cupy"])

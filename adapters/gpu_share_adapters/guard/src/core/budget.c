@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "core/buffers.h"
 #include "core/caches.h"
 #include "core/room.h"
 #include "core/shortage.h"
@@ -111,6 +112,15 @@ static bool hold_after_trimming(Device *device, Bytes size) {
   return device_used(device) + size <= device->limits.cap && siblings_ask(device) && hold_patiently(device, size);
 }
 
+/* A program that has filled its cap before its first kernel could otherwise launch none. */
+static void take_buffers_if_due(Device *device, Bytes size) {
+  if (!buffers_are_due(device, size, budget_room(device)) || !hold(device, buffers_cost(device), 0)) return;
+  Bytes before = device->overhead;
+  buffers_take();
+  measure_self(device);
+  device->largest_load = higher(device->overhead - before, 1);
+}
+
 bool budget_claim(Device *device, Bytes size) {
   if (!device_is_capped(device)) return true;
   bool is_hopeless = size > device->limits.cap;
@@ -118,6 +128,7 @@ bool budget_claim(Device *device, Bytes size) {
   bool trusted = device_used(device) + size <= device->trusted_up_to && now() < device->trusted_until;
   if (trusted && hold(device, size, MARGIN)) return true;
   measure_self(device);
+  take_buffers_if_due(device, size);
   device->trusted_up_to = device_used(device) + size + TRUSTED_GROWTH;
   return hold_after_trimming(device, size);
 }

@@ -1,17 +1,16 @@
 /* Loading code: modules at once, and the kernels of libraries when they are first asked for. */
+#include "core/buffers.h"
 #include "core/growth.h"
 #include "core/table.h"
 #include "hooks/hooks.h"
 #include "platform/image.h"
 
-/* Code goes into shared pages. The buffers behind printf and assert took 92 MiB beside a context of 518. */
 static Bytes load_cost(bool needs_buffers) {
   Device *device = needs_buffers ? device_lock(driver_device()) : NULL;
   if (!device) return PAGE;
-  Bytes buffers = round_up((uint64_t)device->context_guess / 5, PAGE);
-  bool has_them = device->largest_load > buffers / 2;
+  Bytes cost = buffers_cost(device);
   device_unlock(device);
-  return has_them ? PAGE : buffers;
+  return cost;
 }
 
 static int undone(const Growth *growth, int result, const Handle *loaded, int (*unload)(Handle)) {
