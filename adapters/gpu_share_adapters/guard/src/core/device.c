@@ -53,7 +53,8 @@ static void join_jobs(Device *device, bool strict) {
 }
 
 /* Under another reservation the process starts with what it holds, and asks for the rest. */
-static void find_reservation(Device *device, const struct ConfigPage *page) {
+static void find_reservation(Device *device, const Config *config) {
+  const struct ConfigPage *page = steward_page(config);
   Job *found = NULL;
   for (Job *job = device->joined; page && job; job = job->next)
     if (job->folder == page->folder && job->slot) found = job;
@@ -61,6 +62,7 @@ static void find_reservation(Device *device, const struct ConfigPage *page) {
   device->stewards = found;
   Bytes bound = UNLIMITED;
   for (int i = device->limits.job_count; i--;) {
+    device->jobs[i]->lends = device->jobs[i] != found && steward_has_room(config, device->limits.jobs[i].folder);
     bound = lower(bound, device->limits.jobs[i].limit);
     if (device->jobs[i]->slot) device->jobs[i]->slot->bound = bound;
   }
@@ -81,7 +83,7 @@ static void configure(Device *device, const Config *latest) {
   if (no_pools) limits.retain = -1;
   device->limits = limits;
   join_jobs(device, latest->strict);
-  find_reservation(device, steward_page(latest));
+  find_reservation(device, latest);
   device->config = latest;
   device->trusted_until = 0;
 }
@@ -102,7 +104,7 @@ Device *device_lock(int index) {
 
 void device_announce(Device *device, Bytes size) {
   Bytes held = device_used(device) + device->growing + device->maybe_unfreed + (device->opened_page ? PAGE : 0) + size;
-  for (Job *job = device->joined; job; job = job->next) job_announce(job, held, device_held_back(device));
+  for (Job *job = device->joined; job; job = job->next) job_announce(job, device->is_away && job->lends ? 0 : held, device_held_back(device));
 }
 
 static void note_peak(Device *device) {

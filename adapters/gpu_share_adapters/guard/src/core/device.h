@@ -32,7 +32,7 @@ typedef struct Device {
   Job *stewards;     /* the one that has the reservation, if any */
 
   Bytes reserved, asked_for; /* see room.h; nothing is reserved before the first context */
-  bool is_asking;
+  bool is_asking, is_away;
   int32_t obeyed; /* the steward's last order to park */
 
   Bytes counted;       /* allocations, pools and graph memory */

@@ -14,6 +14,7 @@ typedef struct Job {
   Slot *slot;
   uint64_t card[2];
   int file, error;
+  bool lends; /* our job draws on its reservation, in which others may have our room while we are parked */
   _Atomic uint32_t serving, unanswered; /* requests for caches; see siblings.c */
 } Job;
 

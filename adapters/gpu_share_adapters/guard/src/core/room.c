@@ -25,6 +25,7 @@ static _Atomic int64_t awake_until;
 static __thread bool denied;
 
 static void publish(Device *device) {
+  device->is_away = parked;
   int hindrance = idle_since && device->reserved ? hindrance_on(device) : 0;
   for (Job *job = device->joined; job; job = job->next) {
     Slot *slot = job->slot;
@@ -33,7 +34,7 @@ static void publish(Device *device) {
     slot->hindrance = (int16_t)hindrance;
     slot->idle_since = idle_since;
     slot->claim = parked ? 0 : device->reserved;
-    slot->parked = parked ? device_used(device) : 0;
+    slot->parked = parked && !job->lends ? device_used(device) : 0;
     slot->state = device->is_asking ? WAITING : parked ? PARKED : idle_since ? RESTING : WORKING;
   }
 }
@@ -77,8 +78,20 @@ static Answer answer_in(const Slot *slot) {
   return answer == slot->request ? GRANTED : answer == -slot->request ? DENIED : OPEN;
 }
 
-/* A restore onto a card without room is fatal, and the ledger does not bind processes outside it. */
-static bool has_room_to_restore(const Device *device) { return !device->reserved || nvml_free(device->nvml) >= device_used(device); }
+/* A restore onto a card without room is fatal, and the ledger does not bind processes outside it.
+ * In a job that has lent the room it is a claim like any other: announced first, then added up. */
+static bool claim_to_restore(Device *device) {
+  bool fits = nvml_free(device->nvml) >= device_used(device);
+  device->is_away = !fits;
+  device_announce(device, 0);
+  for (int i = 0; fits && i < device->limits.job_count; i++) {
+    Job *job = device->jobs[i];
+    if (job->lends && job_others(job) + device_used(device) > device->limits.jobs[i].limit) job_reap(job, device->nvml);
+    fits = !job->lends || job_others(job) + device_used(device) <= device->limits.jobs[i].limit;
+  }
+  device->is_away = !fits;
+  return fits;
+}
 
 /* All cards are answered as one, since the process is parked and restored as one. */
 static Answer answer_so_far(bool is_unattended) {
@@ -89,7 +102,7 @@ static Answer answer_so_far(bool is_unattended) {
     publish(device);
     Job *job = device->is_asking && !is_unattended ? device->stewards : NULL;
     Answer here = job ? answer_in(job->slot) : GRANTED;
-    if (here == GRANTED && parked && !has_room_to_restore(device)) here = OPEN;
+    if (here == GRANTED && parked && device->reserved && !claim_to_restore(device)) here = OPEN;
     if (here != GRANTED) answer = here;
     device_unlock(device);
   }

@@ -37,6 +37,12 @@ Bytes steward_room(const struct ConfigPage *page, const char *uuid) {
 
 bool steward_must_place(const struct ConfigPage *page) { return placing_is(page, "pending"); }
 
+bool steward_has_room(const Config *config, const char *folder) {
+  for (const struct ConfigPage *page = config->pages; page < config->pages + config->page_count; page++)
+    if (page->folder == folder) return page_line(page->text, "room") && !steward_must_place(page);
+  return false;
+}
+
 /* The pages inside a job that was placed late were copied from it before that. */
 const char *steward_cards(const Config *config) {
   const struct ConfigPage *page = steward_page(config);

@@ -6,6 +6,7 @@
 const struct ConfigPage *steward_page(const Config *config);
 /* What that page's job was admitted with on a card. */
 Bytes steward_room(const struct ConfigPage *page, const char *uuid);
+bool steward_has_room(const Config *config, const char *folder);
 /* Whether its job has yet to be given a place. */
 bool steward_must_place(const struct ConfigPage *page);
 /* The fields of the line that names this process's cards, or NULL if it may use all. */

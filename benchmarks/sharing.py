@@ -1,0 +1,210 @@
+"""Many workers in a reservation that holds few: python benchmarks/sharing.py [--workers 24] [--requests 500]
+
+They run under IDLE=park, beside the same workers without any budget, which check their answers. Needs PyTorch,
+torchvision, JAX and CuPy, a driver that can checkpoint, and about 32 GiB of the first GPU.
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+from sharing_crew import RUN, Peak, Worker, end, on_card, processor_shares, reservation, steward_of
+
+from gpu_share import _devices
+from gpu_share._ledger import Ledger, Request
+
+MIB = 1 << 20
+FAVOURITES, FAVOURED = 3, 0.92
+WORKING, RESTING, PARKED = "working", "resting", "parked"
+
+
+def figures(name: str, seconds: Sequence[float]) -> float:
+    """Prints a row, and returns the median."""
+    ordered = sorted(seconds) or [math.nan]
+    median, slow = statistics.median(ordered), ordered[math.ceil(len(ordered) * 0.99) - 1]
+    print(f"{name:52} {len(seconds):4} {median * 1000:10.2f} {slow * 1000:10.2f}", flush=True)
+    return median
+
+
+class Trial:
+    def __init__(
+        self, options: argparse.Namespace, environ: Mapping[str, str], stack: contextlib.ExitStack
+    ) -> None:
+        self.options, self.environ, self.wrong = options, environ, 0
+        self.ledger = Ledger(environ["GPU_SHARE_STATE_DIR"], {})
+        inside = stack.enter_context(reservation(options.budget, environ))
+        self.kinds = ["torch"] * (options.workers - 2) + ["jax", "cupy"]
+        self.shared: list[Worker] = []
+        self.bare: list[Worker] = []
+        stack.callback(lambda: end([*self.shared, *self.bare]))
+        self.peak = Peak(self.shared)
+        for number, kind in enumerate(self.kinds):
+            self.shared.append(
+                self.capped(kind, f"w{number}", inside | {"GPU_SHARE_IDLE_AFTER": options.idle_after})
+            )
+            self.bare.append(Worker(self.command(kind), environ))
+
+    def command(self, kind: str, state: int = 128) -> list[str]:
+        return [sys.executable, self.options.worker, kind, str(state)]
+
+    def capped(self, kind: str, label: str, environ: Mapping[str, str], state: int = 128) -> Worker:
+        launcher = [*RUN, "--memory", "1GiB", "--idle", "park", "--label", label, "--"]
+        return Worker(
+            [*launcher, *self.command(kind, state)], {**environ, "GPU_SHARE_LOG_LEVEL": "warning"}, label
+        )
+
+    def states(self) -> dict[str, str]:
+        return {
+            entry.record.label: entry.record.state for entry in self.ledger.entries() if entry.record.held
+        }
+
+    def ask(self, index: int, number: int = 1) -> tuple[float, float]:
+        """The seconds of a worker in the budget and of its bare twin, whose answer must be the same."""
+        (result, total), seconds = self.shared[index].ask(number)
+        (right, right_total), bare_seconds = self.bare[index].ask(number)
+        self.wrong += total != right_total or not math.isclose(result, right, rel_tol=0.01)
+        return seconds, bare_seconds
+
+    def cycle(self) -> str:
+        """Park and wake one small worker many times, in a reservation of its own."""
+        with reservation("1GiB", self.environ) as inside:
+            brisk = {"GPU_SHARE_IDLE_AFTER": "0.05s", "GPU_SHARE_LEAN_CONTEXT": "true"}
+            worker, readings = self.capped("cupy", "cycled", inside | brisk, state=8), []
+            ledger, request = Ledger(None, inside), Request({_devices.visible()[0]: 1024 * MIB})
+            try:
+                worker.started()
+                for _ in range(self.options.cycles + 1):
+                    with ledger.reserve(request, timeout=60):
+                        self.wrong += worker.pid in on_card()
+                    total = worker.ask(1)[0][1]
+                    readings.append(
+                        (on_card()[worker.pid], psutil.Process(worker.pid).memory_info().rss, total)
+                    )
+            finally:
+                end([worker])
+        (card, ram, first), (card_after, ram_after, last) = readings[0], readings[-1]
+        self.wrong += last != first * len(readings)
+        return (
+            f"{self.options.cycles} cycles of one worker: card {card / MIB:.0f} -> {card_after / MIB:.0f} MiB, "
+            f"RAM {ram / MIB:.1f} -> {ram_after / MIB:.1f} MiB"
+        )
+
+    def idle_cost(self) -> str:
+        time.sleep(4)
+        groups = {
+            "worker": [worker.pid for worker in self.shared],
+            "launcher": [worker.process.pid for worker in self.shared],
+            "steward": list(map(steward_of, self.shared)),
+            "bare worker": [worker.pid for worker in self.bare],
+        }
+        shares = processor_shares(groups, 10)
+        added = sum(shares.values()) - 2 * shares["bare worker"]
+        parts = ", ".join(f"{name} {share:.3%}" for name, share in shares.items())
+        return f"An idle job costs {added:.3%} of a core beyond a bare worker ({parts})"
+
+    def traffic(self) -> dict[str, list[float]]:
+        """Seconds by what the worker was doing when its request came."""
+        chance, times = random.Random(0), defaultdict(list)
+        for _ in range(self.options.requests):
+            is_favoured = chance.random() < FAVOURED
+            index = chance.randrange(*((FAVOURITES,) if is_favoured else (FAVOURITES, len(self.shared))))
+            before = self.states()
+            seconds, bare = self.ask(index, chance.randrange(3))
+            state = before[self.shared[index].label]
+            has_parked = any(now == PARKED != before.get(label) for label, now in self.states().items())
+            for name, figure in (("all", seconds), ("bare", bare), (state + " parks" * has_parked, seconds)):
+                times[name].append(figure)
+        return times
+
+    def side_by_side(self) -> float:
+        """A working worker's time over its bare twin's, in turns, for each of the favourites."""
+        self.peak.wanted.clear()
+        ratios = []
+        for index in range(FAVOURITES):
+            ours, bare = zip(*[self.ask(index, 0) for _ in range(150)], strict=True)
+            ratios.append(statistics.median(ours) / statistics.median(bare))
+        self.peak.wanted.set()
+        return statistics.median(ratios)
+
+    def wake_into_free_room(self) -> list[float]:
+        """Ends the workers: first those on the card, then each parked one after a request."""
+        states, seconds = self.states(), []
+        parked = [index for index, worker in enumerate(self.shared) if states[worker.label] == PARKED]
+        self.wrong += any(end(worker for index, worker in enumerate(self.shared) if index not in parked))
+        for count, index in enumerate(parked):
+            woken = self.ask(index)[0]
+            seconds += [woken] * (self.kinds[index] == "torch")
+            if count % 5 == 4:
+                self.wrong += any(end(self.shared[each] for each in parked[: count + 1]))
+        self.wrong += any(end(self.shared))
+        return seconds
+
+    def cold_start(self) -> float:
+        worker = Worker(self.command("torch"), self.environ)
+        try:
+            return worker.started()
+        finally:
+            end([worker])
+
+
+def measure(trial: Trial, say: Callable[[str], None]) -> None:
+    options = trial.options
+    with ThreadPoolExecutor(options.workers + 1) as pool:
+        cycled = pool.submit(trial.cycle)
+        for worker in (*trial.bare, *trial.shared):
+            worker.started()
+        sizes = sorted(on_card()[worker.pid] // MIB for worker in trial.bare)
+        say(
+            f"Started. Without a budget the workers hold {sizes[0]} to {sizes[-1]} MiB, {sum(sizes):,} together"
+        )
+        say(trial.idle_cost())
+        burst = [seconds for seconds, _ in pool.map(trial.ask, range(options.workers))]
+        say(f"A request to every worker at once: the last answer came after {max(burst):.1f} s")
+        say(cycled.result())
+    times = trial.traffic()
+    resident = trial.side_by_side()
+    print(f"\n{'Request, ms':52} {'n':>4} {'median':>10} {'99th':>10}")
+    figures(f"{options.workers} workers in {options.budget}", times["all"])
+    for state in (WORKING, RESTING, f"{RESTING} parks", PARKED):
+        figures(f"  to one that is {state.replace(' parks', ', and parks another')}", times[state])
+    swapping = figures("  to one that is parked, and parks another", times[f"{PARKED} parks"])
+    figures("All resident, without a budget", times["bare"])
+    waking = figures("Waking into free room", trial.wake_into_free_room())
+    own = figures("The driver's own restore", [worker.ask("restore")[0][0] for worker in trial.bare[:5]])
+    end(trial.bare)
+    cold = figures("A worker started on demand", [trial.cold_start() for _ in range(options.cold_starts)])
+    print(f"\nWrong answers or endings: {trial.wrong}. Peak of the sum: {trial.peak.size / MIB:,.0f} MiB")
+    print(
+        f"Resident {resident:.3f}x bare (target <= 1.02); waking {waking / own:.2f}x the driver's restore (<= 1.2)"
+    )
+    say(f"Parking another first is {cold / swapping:.1f}x faster than a cold start (>= 7)")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("workers", 24), ("requests", 500), ("cycles", 100), ("cold-starts", 3)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--budget", default="6GiB")
+    parser.add_argument("--idle-after", default="2s")
+    parser.add_argument("--worker", default=str(Path(__file__).with_name("sharing_worker.py")))
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        own = {"GPU_SHARE_STATE_DIR": folder, "GPU_SHARE_HISTORY": "off", "OMP_NUM_THREADS": "1"}
+        trial = Trial(parser.parse_args(), os.environ | own, stack)
+        measure(trial, lambda line: print(f"[{time.monotonic() - began:3.0f} s] {line}", flush=True))
+    return bool(trial.wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

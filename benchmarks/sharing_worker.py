@@ -1,0 +1,83 @@
+"""A worker that knows nothing of gpu-share: python benchmarks/sharing_worker.py torch|jax|cupy STATE_MIB
+
+It answers each number on stdin with a result, and with a sum that it keeps on the card from request to request.
+"""
+
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Callable
+
+Answer = Callable[[int], tuple[float, int]]
+
+
+def torch_worker(size: int) -> Answer:
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    model = torchvision.models.resnet50().eval().half().cuda()
+    page = torch.randn(1, 3, 1024, 768).half().cuda()
+    state = torch.zeros(size // 4, dtype=torch.int32, device="cuda")
+
+    @torch.no_grad()
+    def answer(number: int) -> tuple[float, int]:
+        state.add_(number)
+        return model(page).float().abs().mean().item(), int(state[::4099].sum())
+
+    return answer
+
+
+def jax_worker(size: int) -> Answer:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or the first would take the whole card
+    import jax
+    import jax.numpy as jnp
+
+    state = [jnp.zeros(size // 16, jnp.int32)]
+    page = jnp.linspace(0, 1, 1 << 20).reshape(1024, 1024)
+    step = jax.jit(
+        lambda kept, number: (kept + number, jnp.tanh(page * 2).mean(), (kept + number)[::4099].sum())
+    )
+
+    def answer(number: int) -> tuple[float, int]:
+        state[0], result, total = step(state[0], number)
+        return float(result), int(total)
+
+    return answer
+
+
+def cupy_worker(size: int) -> Answer:
+    import cupy
+
+    state = cupy.zeros(size // 4, cupy.int32)
+    page = cupy.linspace(0, 1, 1 << 20)
+
+    def answer(number: int) -> tuple[float, int]:
+        cupy.add(state, number, out=state)
+        return float(cupy.tanh(page * 2).mean()), int(state[::4099].sum())
+
+    return answer
+
+
+def restore_seconds() -> float:
+    """What the driver itself takes to bring this process back, after the same trimming."""
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+    driver, began = ctypes.CDLL("libcuda.so.1"), {}
+    for step in ("Lock", "Checkpoint", "Restore", "Unlock"):
+        began[step] = time.perf_counter()
+        if code := getattr(driver, f"cuCheckpointProcess{step}")(os.getpid(), (ctypes.c_uint64 * 8)()):
+            raise RuntimeError(f"{step} gave {code}")
+    return time.perf_counter() - began["Restore"]
+
+
+def serve(answer: Answer) -> None:
+    print(*answer(0), os.getpid(), flush=True)
+    for line in sys.stdin:
+        print(*([restore_seconds()] if line == "restore\n" else answer(int(line))), flush=True)
+    answer(0)  # it ends awake, however long that takes
+
+
+if __name__ == "__main__":
+    serve(globals()[f"{sys.argv[1]}_worker"](int(sys.argv[2]) << 20))
