@@ -144,6 +144,8 @@ class Runtime:
             if budget.settings.reserve or _env.RESERVATIONS in os.environ:
                 self._enter(budget, budget.settings, reserve=None, defers=defers and budget.guard.active)
                 self._environment = _our_variables()
+            if budget.first_time(("idle", budget.settings.idle)):
+                stewardship.mention_unreserved(budget.settings, budget.pages)
             _check_cards(budget)
             _mention_outer_limit(budget)
             budget.refresh()

@@ -45,6 +45,8 @@ def pages_for(
         _own[key] = page
     if reservation:
         stewardship.attend(page, spec, reservation)
+    elif not spec.here:
+        stewardship.mention_unreserved(spec.settings, [page, *around])
     return [page, *around], status
 
 

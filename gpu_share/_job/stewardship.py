@@ -13,6 +13,7 @@ from gpu_share._log import log
 from gpu_share._os import proc
 from gpu_share._page import Page
 from gpu_share._page.limits import PENDING, Room
+from gpu_share._settings import Settings, describe
 from gpu_share._steward.orders import Orders, Place
 
 
@@ -37,6 +38,15 @@ def attend(page: Page, spec: JobSpec, reservation: Reservation) -> None:
         _orders(spec).start(page.folder)
     except OSError as error:
         log.warning("the job keeps its room when it is idle: %s", error)
+
+
+def mention_unreserved(settings: Settings, pages: Sequence[Page]) -> None:
+    """A job is parked only for one that waits for its room, so it must have some."""
+    if settings.idle == "park" and not any(page.limits.room for page in pages) and _devices.visible():
+        log.warning(
+            "%s only trims, since the job has no reservation; start it with gpu-share run, or set GPU_SHARE_RESERVE",
+            describe(settings, "idle"),
+        )
 
 
 def is_pending(pages: Sequence[Page]) -> bool:
