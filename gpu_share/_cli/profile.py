@@ -12,7 +12,7 @@ from rich.console import Console
 
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._errors import SettingsError
-from gpu_share._profiling import caps, comparison, plot, record_file, recording, summary
+from gpu_share._profiling import advice, caps, comparison, plot, record_file, recording, summary
 from gpu_share._profiling.record import Record
 from gpu_share._settings import env_edit
 from gpu_share._sizes import Amount, parse_amount
@@ -29,10 +29,12 @@ class _Options:
     duration: float | None
     tensors: bool
     verify: bool
+    lean_context: bool
     write_env: Path | None
+    keep_largest: bool
     plots: tuple[Path, ...]
     log_scale: bool
-    load: Path | None
+    load: tuple[Path, ...]
     compare: Path | None
     fail_on_increase: bool
     tolerance: str
@@ -61,12 +63,19 @@ class _Options:
 @click.option("--duration", type=float, metavar="SECONDS", help="End --all after this long.")
 @click.option("--tensors", is_flag=True, help="Find PyTorch memory that is held for nothing.")
 @click.option("--verify", is_flag=True, help="Run COMMAND again under the recommended caps.")
+@click.option("--lean-context", is_flag=True, help="Verify and write the caps that LEAN_CONTEXT allows.")
 @click.option("--write-env", type=_FILE, help="Set the recommended caps in this .env file, keeping the rest.")
+@click.option("--keep-largest", is_flag=True, help="Have --write-env lower no cap that the file has.")
 @click.option(
     "--plot", "plots", type=_FILE, multiple=True, help="Draw to .png, .svg or .html. May be repeated."
 )
 @click.option("--log-scale", is_flag=True, help="Plot memory on a logarithmic scale.")
-@click.option("--load", type=_FILE, help="Use this saved record instead of running anything.")
+@click.option(
+    "--load",
+    type=_FILE,
+    multiple=True,
+    help="Use this saved record instead of running anything. May be repeated.",
+)
 @click.option("--compare", type=_FILE, help="Compare with this earlier record.")
 @click.option("--fail-on-increase", is_flag=True, help="Exit with 1 if a peak is above that of --compare.")
 @click.option(
@@ -87,14 +96,16 @@ def command(context: click.Context, /, **given: Any) -> None:
     baseline = record_file.load(options.compare) if options.compare else None
     # A command's stdout is its own.
     console = Console(stderr=bool(options.command) or options.as_json, highlight=False)
-    record, path = _obtain(options, context)
-    report = {"record": str(path), **summary.as_data(record)}
+    if options.load[1:]:
+        context.exit(int(not _use_several(options, console)))
+    record, path, unsaved = _obtain(options, context)
+    report = {"record": None if unsaved else str(path), **summary.as_data(record)}
     if not options.as_json:
         summary.show(record, console)
-        summary.say(console, *([] if options.load else [f"The record is in {path}"]))
+        summary.say(console, *([] if options.load or unsaved else [f"The record is in {path}"]))
     for target in options.plots:
         plot.draw(record, target, log_scale=options.log_scale)
-    passed = _use_caps(options, record, report, console)
+    passed = _use_caps(options, [record], report, console) and not unsaved
     if baseline is not None:
         compared = comparison.compare(baseline, record, tolerance)
         report["comparison"] = {"passed": compared.passed, **record_file.plain(compared)}
@@ -107,6 +118,8 @@ def command(context: click.Context, /, **given: Any) -> None:
             summary.say(console, f"--fail-on-increase {verdict}, with a tolerance of {tolerance}.")
     if options.as_json:
         click.echo(json.dumps(report, indent=2))
+    if unsaved:
+        click.echo(f"gpu-share: {unsaved}", err=True)
     context.exit((options.command and record.exit_status) or int(not passed))
 
 
@@ -117,6 +130,15 @@ def _check_combination(options: _Options) -> None:
         (
             options.load and (running or options.whole_card or options.record),
             "--load reads a saved record, so it takes no command, --all or --record; leave one of them out",
+        ),
+        (
+            options.load[1:] and (options.plots or options.compare),
+            "--plot and --compare take one record; give one --load",
+        ),
+        (options.keep_largest and not options.write_env, "--keep-largest needs --write-env FILE"),
+        (
+            options.lean_context and not (options.verify or options.write_env),
+            "--lean-context needs --verify or --write-env; to record with it, set GPU_SHARE_LEAN_CONTEXT=true",
         ),
         (options.tensors and not running, "--tensors needs a command; give one after --"),
         (options.verify and not running, "--verify needs a command; give one after --"),
@@ -145,7 +167,7 @@ def _check_files(options: _Options) -> None:
         plot.check(target)
     if options.write_env:
         env_edit.check(options.write_env)
-    taken = {os.path.realpath(path) for path in (options.load, options.compare) if path}
+    taken = {os.path.realpath(path) for path in (*options.load, options.compare) if path}
     for path in filter(None, (options.record, options.write_env, *options.plots)):
         if os.path.realpath(path) in taken:
             raise SettingsError(f"{path} is named twice, and would be overwritten; name another file")
@@ -159,38 +181,63 @@ def _tolerance(text: str) -> Amount:
         raise SettingsError(f"--tolerance {text[:80]}: {error}") from None
 
 
-def _obtain(options: _Options, context: click.Context) -> tuple[Record, Path]:
+def _obtain(options: _Options, context: click.Context) -> tuple[Record, Path, str | None]:
+    """The record, its file, and why it is not in that file if it is not."""
     if options.load:
-        return record_file.load(options.load), options.load
+        return record_file.load(options.load[0]), options.load[0], None
     path = options.record or Path(f"gpu-share-profile-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")
     record_file.check(path)
     try:
-        return recording.record(options.plan, path, os.environ), path
+        return recording.record(options.plan, path, os.environ), path, None
+    except recording.NotSavedError as error:  # its summary is all that remains of the run
+        return error.record, path, str(error)
     except recording.NotStartedError as error:
         click.echo(f"gpu-share: {error}", err=True)
         context.exit(error.status)
 
 
-def _use_caps(options: _Options, record: Record, report: dict[str, Any], console: Console) -> bool:
+def _use_several(options: _Options, console: Console) -> bool:
+    """Each record's summary. A program's cap is the largest that any of them recommends."""
+    records = [record_file.load(path) for path in options.load]
+    pairs = list(zip(options.load, records, strict=True))
+    report = {"records": [{"record": str(path), **summary.as_data(record)} for path, record in pairs]}
+    for path, record in () if options.as_json else pairs:
+        summary.say(console, f"{path}:")
+        summary.show(record, console)
+        console.print()
+    passed = _use_caps(options, records, report, console)
+    if options.as_json:
+        click.echo(json.dumps(report, indent=2))
+    return passed
+
+
+def _use_caps(options: _Options, records: list[Record], report: dict[str, Any], console: Console) -> bool:
     """Verify the recommended caps and write them, as asked. False if that could not be done."""
     if not (options.verify or options.write_env):
         return True
     # Ctrl-C is how a server ends well, so its caps may be written. But it never means "run again".
-    if not record.complete or (options.verify and record.interrupted_by):
+    if not all(each.complete for each in records) or (options.verify and records[0].interrupted_by):
         summary.say(console, "The run did not finish well, so no caps are verified or written.")
         return False
-    if options.verify and not caps.variables(record):
+    lean = options.lean_context and any(each.lean_cap_mib for r in records for each in advice.programs(r))
+    if options.lean_context and not lean:
+        summary.say(console, "LEAN_CONTEXT would save nothing here: it is on already, or there is no guard.")
+    which = "the caps for LEAN_CONTEXT" if lean else "the recommended caps"
+    variables = caps.variables(*records, lean=lean)
+    if options.verify and not variables:
         summary.say(console, "No program has a recommended cap, so there is nothing to verify.")
     elif options.verify:
-        summary.say(console, "Running again under the recommended caps.")
-        failures = caps.verify(record, options.plan, os.environ)
-        report["verification"] = {"passed": not failures, "failures": failures}
+        summary.say(console, f"Running again under {which}.")
+        failures = caps.verify(records[0], options.plan, os.environ, lean=lean)
+        report["verification"] = {"passed": not failures, "failures": failures, "lean_context": lean}
         if failures:
-            summary.say(console, f"The recommended caps do not hold: {'; '.join(failures)}. None is written.")
+            summary.say(
+                console, f"{which[0].upper()}{which[1:]} do not hold: {'; '.join(failures)}. None is written."
+            )
             return False
-        summary.say(console, "Verified: the command finished under the recommended caps.")
+        summary.say(console, f"Verified: the command finished under {which}.")
     if options.write_env:
         summary.say(
-            console, *caps.write(caps.variables(record), options.write_env, os.environ, keep_larger=False)
+            console, *caps.write(variables, options.write_env, os.environ, keep_larger=options.keep_largest)
         )
     return True

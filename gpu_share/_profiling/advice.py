@@ -3,16 +3,25 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from gpu_share._profiling.record import Allocator, Process, Record
+from gpu_share import _caps
+from gpu_share._profiling.record import Allocator, Gpu, Process, Record
+from gpu_share._sizes import MIB
+from gpu_share_adapters import _hints
 
 # What an allocator needs beyond its live bytes, for rounding and fragmentation. kraken needs about 1.15.
 _SLACK = 1.2
 _SMALL_BLOCKS = 32
 _SAMPLING_SLACK = 1.05
 _STEP = 16
+# What a run that its cap ended would have needed is not known, only that it was more.
+_AFTER_REFUSAL = 1.5
+# Of the 1,024 bytes of stack for each thread, real programs' kernels took at most 112 back.
+_STACK_REGROWN = 1 / 8
+# These fix their limit at the start, and so leave room beside the context for their libraries.
+_RESERVES = {"tensorflow": _hints.TENSORFLOW_RESERVE, "jax": _hints.JAX_RESERVE}
 
 ALLOCATOR, DRIVER = "allocator", "driver"
 
@@ -28,6 +37,7 @@ class Program:
     host_peak_mib: int | None
     recommended_cap_mib: int | None
     basis: str | None  # ALLOCATOR: from what it needed. DRIVER: from what it took, for want of that
+    lean_cap_mib: int | None = None  # the cap with LEAN_CONTEXT, where that is lower
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,24 @@ class Job:
 def programs(record: Record) -> list[Program]:
     """The largest first."""
     found = [_program(record, name, processes) for name, processes in record.programs().items()]
-    return sorted(found, key=lambda p: (-(p.gpu_peak_mib or p.needed_mib or 0), -(p.host_peak_mib or 0)))
+    found.sort(key=lambda p: (-(p.gpu_peak_mib or p.needed_mib or 0), -(p.host_peak_mib or 0)))
+    if record.refusal is None:
+        return found
+    held = {
+        name for name, cap in record.configured_caps_mib.items() if abs(cap - record.refusal.cap_mib) <= 1
+    }
+    floor, suspects = _above_refusal(record), held or {each.name for each in found[:1]}
+    return [
+        replace(each, recommended_cap_mib=max(each.recommended_cap_mib, floor), lean_cap_mib=None)
+        if each.name in suspects and each.recommended_cap_mib
+        else each
+        for each in found
+    ]
+
+
+def _above_refusal(record: Record) -> int:
+    cap = record.refusal.cap_mib if record.refusal else 0
+    return cap and max(cap, _rounded(cap * _AFTER_REFUSAL - 1, record.gpus))
 
 
 def job(record: Record, advice: list[Program]) -> Job:
@@ -54,7 +81,9 @@ def job(record: Record, advice: list[Program]) -> Job:
         for uuid in process.gpu or ["unknown"] * bool(process.allocators):
             changes[uuid] += [(2 * process.start_ms, cap), (2 * process.end_ms + 1, -cap)]
     totals = (max(accumulate(change for _, change in sorted(card))) for card in changes.values())
-    return Job(_most(gpu.job.peak for gpu in record.gpus), record.host.peak, _most(totals))
+    return Job(
+        _most(gpu.job.peak for gpu in record.gpus), record.host.peak, _most([*totals, _above_refusal(record)])
+    )
 
 
 def needs_one_region(processes: list[Process]) -> bool:
@@ -68,6 +97,7 @@ def needs_one_region(processes: list[Process]) -> bool:
 
 def _program(record: Record, name: str, processes: list[Process]) -> Program:
     cap, process = max(((_cap(record, p) or 0, p) for p in processes), key=lambda pair: pair[0])
+    saving = _lean_saving(_cards(record, process))
     return Program(
         name=name,
         processes=sum(bool(p.host.mib or p.gpu) for p in processes) or 1,
@@ -76,24 +106,57 @@ def _program(record: Record, name: str, processes: list[Process]) -> Program:
         host_peak_mib=_most(p.host.peak for p in processes),
         recommended_cap_mib=cap or None,
         basis=None if not cap else ALLOCATOR if process.allocators else DRIVER,
+        lean_cap_mib=cap - saving if cap > saving > 0 else None,
     )
 
 
 def _cap(record: Record, process: Process) -> int | None:
-    cards = [gpu for gpu in record.gpus if gpu.uuid in process.gpu] or record.gpus
-    held_back = max((gpu.overhead_mib for gpu in cards), default=0)
-    peak = process.gpu_peak
+    cards = _cards(record, process)
+    is_measured = bool(cards) and all(gpu.stacks_mib is not None for gpu in cards)
+    estimate = max((gpu.overhead_mib for gpu in cards), default=0)
+    cap = (_measured_cap if is_measured else _estimated_cap)(process, estimate)
+    return None if cap is None else _rounded(cap, cards)
+
+
+def _measured_cap(process: Process, context: int) -> float | None:
+    """With the guard, the allocators get the cap less what the process really uses outside them."""
+    if not process.allocators:
+        # A Python program may have a framework that leaves a reserve but does not report, as ONNX Runtime does.
+        reserve = _hints.ONNX_RUNTIME_RESERVE.least // MIB if process.python else 0
+        return process.gpu_peak and process.gpu_peak * _SAMPLING_SLACK + reserve
+    need, outside = _all_needs(process), max(0, _outside(process)) * _SAMPLING_SLACK
+    reserves = {_RESERVES[a.framework] for a in process.allocators if a.framework in _RESERVES}
+    if reserves:
+        return need + max(outside, context + sum(each.out_of(2 * need * MIB) for each in reserves) / MIB)
+    # The driver is only sampled, so it may never have shown the allocator's peak.
+    was_seen = outside >= context / 2
+    return need + (max(outside, context) if was_seen else context + _caps.LIBRARIES / MIB)
+
+
+def _estimated_cap(process: Process, held_back: int) -> float | None:
+    """Without it, they get the cap less an estimate, which may be twice the real overhead."""
     if process.allocators:
-        need = _fullest(process, [_need(allocator) for allocator in process.allocators])
-        cap = need + max(held_back, _outside(process) * _SAMPLING_SLACK)
-    elif peak is None:
-        return None
-    else:
-        # A Python framework is given the cap less the estimated overhead, which may be twice the real one.
-        allowance = held_back / 2 if process.python else 0
-        cap = max(peak * _SAMPLING_SLACK + allowance, held_back + _SMALL_BLOCKS)
+        return _all_needs(process) + max(held_back, _outside(process) * _SAMPLING_SLACK)
+    allowance = held_back / 2 if process.python else 0
+    return process.gpu_peak and max(process.gpu_peak * _SAMPLING_SLACK + allowance, held_back + _SMALL_BLOCKS)
+
+
+def _lean_saving(cards: list[Gpu]) -> int:
+    stacks = min((gpu.stacks_mib or 0 for gpu in cards), default=0)
+    return int(stacks * (1 - _STACK_REGROWN)) // _STEP * _STEP
+
+
+def _cards(record: Record, process: Process) -> list[Gpu]:
+    return [gpu for gpu in record.gpus if gpu.uuid in process.gpu] or record.gpus
+
+
+def _rounded(cap: float, cards: list[Gpu]) -> int:
     rounded = (math.floor(cap / _STEP) + 1) * _STEP
     return min(rounded, _most(gpu.total_mib for gpu in cards) or rounded)
+
+
+def _all_needs(process: Process) -> int:
+    return _fullest(process, [_need(allocator) for allocator in process.allocators])
 
 
 def _need(allocator: Allocator) -> float:

@@ -10,22 +10,28 @@ from gpu_share._profiling.record import Record
 from gpu_share._settings import env_edit
 
 _LIMIT = _settings.variable("memory_limit")
+_LEAN = _settings.variable("lean_context")
 _GROWTH = _settings.variable("allow_growth")
 
 
-def variables(record: Record) -> dict[str, str]:
+def variables(*records: Record, lean: bool = False) -> dict[str, str]:
     """The settings for each recommended cap, per program. Programs without a name get the plain settings."""
-    processes = record.programs()
+    found = [(each, record.programs()[each.name]) for record in records for each in advice.programs(record)]
     settings: dict[str, str] = {}
-    # Names that differ only in signs share a key, and the last and largest cap holds.
-    for program in sorted(advice.programs(record), key=lambda each: each.recommended_cap_mib or 0):
-        if program.recommended_cap_mib:
-            own = processes[program.name]
+    # Records, and names that differ only in signs, share a key. The last and largest cap holds.
+    for program, own in sorted(found, key=lambda each: _cap(each[0], lean=lean)):
+        if cap := _cap(program, lean=lean):
             suffix = f"__{_process.override_key(program.name)}" if own[0].named else ""
-            settings[_LIMIT + suffix] = f"{program.recommended_cap_mib}MiB"
+            settings[_LIMIT + suffix] = f"{cap}MiB"
             if advice.needs_one_region(own):
                 settings[_GROWTH + suffix] = "false"
+            if lean and program.lean_cap_mib:
+                settings[_LEAN + suffix] = "true"
     return settings
+
+
+def _cap(program: advice.Program, *, lean: bool) -> int:
+    return (program.lean_cap_mib if lean else None) or program.recommended_cap_mib or 0
 
 
 def write(
@@ -40,11 +46,15 @@ def write(
     return told or [f"No program has a recommended cap, so {path} was left as it is."]
 
 
-def verify(record: Record, plan: recording.Plan, environ: Mapping[str, str]) -> list[str]:
+def verify(
+    record: Record, plan: recording.Plan, environ: Mapping[str, str], *, lean: bool = False
+) -> list[str]:
     """Run the command again as `gpu-share run` would, under the recommended caps. Returns what failed."""
-    again = recording.record(replace(plan, tensors=False), None, {**environ, **variables(record)})
-    caps = {program.name: program.recommended_cap_mib for program in advice.programs(record)}
+    again = recording.record(replace(plan, tensors=False), None, {**environ, **variables(record, lean=lean)})
+    caps = {program.name: _cap(program, lean=lean) for program in advice.programs(record)}
     failures = [f"the command ended with status {again.exit_status}"] if again.exit_status else []
+    if again.refusal:
+        failures.append(f"a cap of {again.refusal.cap_mib:,} MiB refused it memory")
     if again.interrupted_by:
         failures.append("the second run was interrupted")
     for program in advice.programs(again):

@@ -45,6 +45,17 @@ class Gpu:
     per_process: bool = True  # False where the driver did not say which process holds what
     used: Series = field(default_factory=Series)  # the whole card, other tenants included
     job: Series = field(default_factory=Series)  # the sum of the recorded processes
+    # Only where the guard measures the overhead, and `overhead_mib` is that of a bare context: the kernel stacks
+    # in it, which LEAN_CONTEXT starts without; 0 if that was on.
+    stacks_mib: int | None = None
+
+
+@dataclass
+class Refusal:
+    """The cap that refused a command which then failed."""
+
+    cap_mib: int
+    source: str
 
 
 @dataclass
@@ -62,6 +73,7 @@ class Record:
     host: Series = field(default_factory=Series)  # the sum of the recorded processes
     processes: list[Process] = field(default_factory=list)
     configured_caps_mib: dict[str, int] = field(default_factory=dict)  # by program
+    refusal: Refusal | None = None
 
     @property
     def complete(self) -> bool:

@@ -21,6 +21,7 @@ VERSION = 1
 LARGEST = 256 * MIB
 # The record's classes are plain, since profiled programs import them without pydantic. So its rules go by type.
 _RULES: dict[str, Any] = {"int": {"strict": True, "ge": 0, "le": 1 << 62}, "bool": {"strict": True}}
+_OPTIONAL = {"refusal", "stacks_mib"}
 
 _T = TypeVar("_T")
 _ANY = TypeAdapter[Any](Any)
@@ -28,7 +29,12 @@ _ANY = TypeAdapter[Any](Any)
 
 def document(record: Record) -> dict[str, Any]:
     """The record as plain data that shares nothing with it."""
-    return {"format": FORMAT, "version": VERSION, **plain(record)}
+    data = plain(record)
+    for part in (data, *data["gpus"]):
+        for key in _OPTIONAL.intersection(part):
+            if part[key] is None:
+                del part[key]
+    return {"format": FORMAT, "version": VERSION, **data}
 
 
 def check(path: Path) -> None:

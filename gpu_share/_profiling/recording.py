@@ -18,15 +18,17 @@ from gpu_share import _caps, _devices, _env, _process, _settings
 from gpu_share._devices import sampling
 from gpu_share._errors import GpuShareError
 from gpu_share._job.admit import admit
+from gpu_share._job.outcome import Outcome
 from gpu_share._job.signals import Signals
 from gpu_share._job.spec import JobSpec
 from gpu_share._job.supervise import Supervisor
 from gpu_share._log import log
 from gpu_share._profiling import record_file
-from gpu_share._profiling.record import Gpu, Record
+from gpu_share._profiling.record import Gpu, Record, Refusal
 from gpu_share._profiling.recorder import Recorder
 from gpu_share._profiling.series import keep_within_budget, to_mib
 from gpu_share._sizes import MIB
+from gpu_share_adapters.guard import Unavailable, _files
 
 _SAVE_SECONDS = 1.0
 # A long record takes longer to write, so it is written less often: this share of one core at most.
@@ -53,6 +55,14 @@ class NotStartedError(GpuShareError):
         self.status = 127 if isinstance(error, FileNotFoundError) else 126
 
 
+class NotSavedError(GpuShareError):
+    """The run is over, and its `record` could not be written."""
+
+    def __init__(self, result: Record, error: GpuShareError) -> None:
+        super().__init__(f"{error}; make room, or name another file with --record")
+        self.record = result
+
+
 def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
     """Record until the command ends. `path` holds a valid record from the first sample on."""
     settings = _settings.load(program=_process.program_name(plan.command), environ=environ)
@@ -61,8 +71,8 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
         raise GpuShareError("there is no GPU to watch; `gpu-share devices` says what was found")
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     result = Record(plan.command, started, plan.interval_ms, plan.whole_card, plan.tensors)
-    result.gpus = [_gpu(card, settings) for card in cards]
-    with tempfile.NamedTemporaryFile(prefix="gpu-share-profile-") as channel:
+    result.gpus = [_gpu(card, settings, environ) for card in cards]
+    with _channel() as channel:
         recorder, saver = Recorder(result, cards), _Saver(result, path)
 
         def note(sample: sampling.Sample) -> None:
@@ -74,7 +84,7 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
         if plan.command:
             variables = {**environ, **_agent_variables(plan, channel.name)}
             spec = JobSpec(settings, shlex.join(plan.command), variables, reserve=False)
-            result.exit_status, result.interrupted_by = _run(plan, spec, recorder, note)
+            _conclude(result, _run(plan, spec, recorder, note))
         else:
             _watch_cards(plan, note)
         result.finished, result.configured_caps_mib = True, _configured_caps(result, cards, environ)
@@ -82,9 +92,7 @@ def record(plan: Plan, path: Path | None, environ: Mapping[str, str]) -> Record:
     return result
 
 
-def _run(
-    plan: Plan, spec: JobSpec, recorder: Recorder, note: Callable[[sampling.Sample], None]
-) -> tuple[int, int | None]:
+def _run(plan: Plan, spec: JobSpec, recorder: Recorder, note: Callable[[sampling.Sample], None]) -> Outcome:
     """Signals are the command's to answer: we record until it has ended."""
     with admit(spec) as job:
         try:
@@ -92,12 +100,27 @@ def _run(
                 plan.command, foreground=True, stdout=sys.stderr if plan.stdout_to_stderr else None
             )
             recorder.admit(child.pid, command=plan.command)
-            outcome = job.wait(note, plan.interval_ms / 1000)
+            return job.wait(note, plan.interval_ms / 1000)
         except OSError as error:
             raise NotStartedError(plan.command[0], error) from None
         finally:
             job.restore_signals()
-    return outcome.status if outcome.status >= 0 else 128 - outcome.status, outcome.interrupted_by
+
+
+def _conclude(result: Record, outcome: Outcome) -> None:
+    result.exit_status = outcome.status if outcome.status >= 0 else 128 - outcome.status
+    result.interrupted_by = outcome.interrupted_by
+    if outcome.refused_by:
+        result.refusal = Refusal(to_mib(outcome.refused_by[0]), outcome.refused_by[1])
+
+
+def _channel() -> "tempfile._TemporaryFileWrapper[bytes]":
+    try:
+        return tempfile.NamedTemporaryFile(prefix="gpu-share-profile-")
+    except OSError as error:
+        raise GpuShareError(
+            f"cannot make a temporary file: {error.strerror}; make room, or set TMPDIR"
+        ) from None
 
 
 def _watch_cards(plan: Plan, note: Callable[[sampling.Sample], None]) -> None:
@@ -113,8 +136,18 @@ def _watch_cards(plan: Plan, note: Callable[[sampling.Sample], None]) -> None:
         signals.restore()
 
 
-def _gpu(card: _devices.Card, settings: _settings.Settings) -> Gpu:
-    return Gpu(card.uuid, card.name, card.total and card.total // MIB, to_mib(_caps.overhead(settings, card)))
+def _gpu(card: _devices.Card, settings: _settings.Settings, environ: Mapping[str, str]) -> Gpu:
+    measured = _caps.is_measured(settings, card) and _has_guard(environ)
+    overhead = _caps.overhead(settings, card, measured=measured)
+    stacks = None if not measured else 0 if settings.lean_context else _caps.stacks(card) // MIB
+    return Gpu(card.uuid, card.name, card.total and card.total // MIB, to_mib(overhead), stacks_mib=stacks)
+
+
+def _has_guard(environ: Mapping[str, str]) -> bool:
+    try:
+        return bool(_files.files(environ))
+    except Unavailable:
+        return False
 
 
 def _agent_variables(plan: Plan, channel: str) -> dict[str, str]:
@@ -175,14 +208,17 @@ class _Saver:
     def finish(self) -> None:
         if self._thread is not None:
             self._thread.join()
-        self._warned = False
-        self._save(record_file.document(self._result), time.monotonic())
+        try:
+            if self._path is not None:
+                record_file.save(record_file.document(self._result), self._path)
+        except GpuShareError as error:
+            raise NotSavedError(self._result, error) from None
 
     def _save(self, document: dict[str, Any], started: float) -> None:
         try:
             if self._path is not None:
                 record_file.save(document, self._path)
-        except GpuShareError as error:  # a full disk must not end the job, nor hide its summary
+        except GpuShareError as error:  # a full disk must not end the job
             if not self._warned:
                 log.warning("%s", error)
             self._warned = True

@@ -72,10 +72,21 @@ def notes(record: Record, programs: list[advice.Program]) -> list[str]:
     found = []
     if not record.finished:
         found.append("The profiler was stopped before the command ended: the peaks are lower bounds.")
+    elif record.refusal:
+        found.append(
+            f"The command ended with status {record.exit_status} after its cap of {size(record.refusal.cap_mib)} had "
+            f"refused it memory, so the peaks are lower bounds and the recommendation is a guess above that cap. "
+            f"Raise or lift {record.refusal.source}, and profile again."
+        )
     elif record.exit_status:
         found.append(f"The command ended with status {record.exit_status}: the peaks are lower bounds.")
     elif record.interrupted_by:
         found.append("The command was interrupted: the peaks are those of the part that ran.")
+    return found + _notes_on_cards(record) + _notes_on_programs(record, programs)
+
+
+def _notes_on_cards(record: Record) -> list[str]:
+    found = []
     if not record.gpus:
         found.append("No GPU was found, so its memory was not recorded.")
     for gpu in record.gpus:
@@ -85,6 +96,11 @@ def notes(record: Record, programs: list[advice.Program]) -> list[str]:
             found.append(f"The driver gives no per-process figure on {card}. The whole card {whole}.")
         elif record.whole_card:
             found.append(f"The whole of {card} {whole if gpu.used.peak else 'showed no use'}.")
+    return found
+
+
+def _notes_on_programs(record: Record, programs: list[advice.Program]) -> list[str]:
+    found = []
     if taken := [program.name for program in programs if program.basis == advice.DRIVER]:
         found.append(
             f"No PyTorch, TensorFlow or JAX allocator reported from {', '.join(taken[:5])}: that cap is from "
@@ -94,6 +110,13 @@ def notes(record: Record, programs: list[advice.Program]) -> list[str]:
         found.append(
             f"The cap for {', '.join(growing[:5])} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
             "waste room when they grow. --verify and --write-env set it."
+        )
+    if lean := [program for program in programs if program.lean_cap_mib]:
+        saving = min((each.recommended_cap_mib or 0) - (each.lean_cap_mib or 0) for each in lean)
+        caps = ", ".join(f"{size(each.lean_cap_mib)} for {each.name}" for each in lean[:5])
+        found.append(
+            f"GPU_SHARE_LEAN_CONTEXT=true would save about {size(saving)} in each process, for a cap of {caps}, "
+            "unless its kernels need a deep stack. --verify --lean-context tries it."
         )
     if record.tensors_asked and not tensor_results(record):
         found.append(

@@ -1,5 +1,6 @@
 """Recording whole jobs on the simulated driver."""
 
+import json
 import os
 import signal
 import sys
@@ -270,3 +271,41 @@ def test_tensors_are_analysed_in_forked_workers_and_after_an_error(profiler):
         ("cuda:0", 64),
     ]
     assert results[0]["findings"][0]["allocated_at"].endswith("job.py:5")
+
+
+def test_a_run_that_its_cap_ended_names_the_cap_and_is_recommended_more(profiler, cli):
+    p = profiler()
+    code = "from rig import cuda\ncuda.start()\nseen(300)\ncuda.allocate(3000)"
+    done = p.run("--", *p.program("job", code), env={"GPU_SHARE_MEMORY_LIMIT": "2GiB"}, check=False)
+    assert "Raise or lift GPU_SHARE_MEMORY_LIMIT=2GiB" in done.stderr
+    report = json.loads(cli("--load", p.folder / "record.json", "--json").stdout)
+    assert by_name(report)["job"]["recommended_cap_mib"] == report["job"]["recommended_cap_mib"] == 3072
+
+
+def test_a_record_that_cannot_be_written_is_an_error_after_the_summary(profiler):
+    p = profiler()
+    full = 'mkdir full; mount -t tmpfs -o size=4k none full; head -c 4096 /dev/zero >full/x; exec "$@"'
+    namespace = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", full, "sh"]
+    done = p.gpu.run([*namespace, *p.argv("--record", "full/record.json", "true")], check=False)
+    assert (done.returncode, "whole job" in done.stderr, "The record is in" in done.stderr) == (
+        1,
+        True,
+        False,
+    )
+    assert "No space left on device; make room" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("stack", "holds"), [(64, True), (1024, False)])
+def test_what_a_lean_context_would_save_is_reported_and_put_to_the_test(profiler, stack, holds):
+    p = profiler()
+    code = f"from rig import cuda\ncuda.start()\ncuda.launch(cuda.kernel(stack={stack}))\ncuda.allocate(500)\nseen(800)"
+    script = p.program("job", code)
+    (p.folder / "job").symlink_to(sys.executable)  # not known to be Python, so it is left no reserve
+    arguments = "--verify", "--lean-context", "--write-env", "caps.env", "--", "./job", script[1]
+    report = p.report(*arguments, check=False, env={"PYTHONPATH": os.pathsep.join(sys.path)})
+    program, stacks = by_name(report)["job"], p.record()["gpus"][0]["stacks_mib"]
+    assert program["recommended_cap_mib"] == 848
+    assert 0.75 * stacks < 848 - program["lean_cap_mib"] < stacks
+    assert any("LEAN_CONTEXT=true would save" in note for note in report["notes"])
+    assert report["verification"]["passed"] == (p.folder / "caps.env").exists() == holds
+    assert not holds or "GPU_SHARE_LEAN_CONTEXT__JOB=true" in (p.folder / "caps.env").read_text()

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_share import SettingsError, _settings
-from gpu_share._profiling.caps import edited
+from gpu_share._settings.env_edit import edited
 
 KEY = "GPU_SHARE_MEMORY_LIMIT__OCR"
 
@@ -105,3 +105,17 @@ def test_a_program_named_by_mistake_is_not_edited(cli, sample, tmp_path):
     (tmp_path / "train.py").write_text("train()\n")
     assert cli("--load", sample, "--write-env", "train.py").exit_code == 2
     assert (tmp_path / "train.py").read_text() == "train()\n"
+
+
+def test_the_largest_cap_can_be_kept_from_run_to_run_and_among_records(cli, sample, altered, tmp_path):
+    def halve(data):
+        for series in (series for process in data["processes"] for series in process["gpu"].values()):
+            series["mib"] = [value // 2 for value in series["mib"]]
+
+    def written(*arguments):
+        assert cli(*arguments, "--write-env", "caps.env").exit_code == 0
+        return _settings.load(program="recognise", environ={}, env_file=tmp_path / "caps.env").memory_limit
+
+    small, large = altered(halve), written("--load", sample)
+    assert written("--load", small, "--keep-largest") == large != written("--load", small)
+    assert written("--load", sample, "--load", small) == written("--load", small, "--load", sample) == large
