@@ -42,6 +42,8 @@ class OwnAllocator(Allocator):
     give_back: Callable[[], None] | None = None
     #: Part of the path of the libraries that hold its lock. It is not asked for a call that comes from them.
     library: str | None = None
+    #: The most that has been live in it, from which caps are learned.
+    most_live: Callable[[], int] | None = None
 
 
 def fill_size(share: Share, held: int, free: Callable[[], int]) -> int:

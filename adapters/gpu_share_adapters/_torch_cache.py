@@ -49,14 +49,20 @@ class Cache:
             self._torch._C._cuda_emptyCache()
         self.fill(min(before - self.held(), keep - (self.held() - self.live())))
 
+    def most_live(self) -> int:
+        """Active rather than allocated: a freed block that another stream still reads cannot be reused."""
+        return int(self._torch._C._cuda_memoryStats(self._index)["active_bytes"]["all"]["peak"])
+
     def fill(self, size: int) -> None:
         """Take `size` bytes from the card into the cache."""
         size -= size % _SEGMENT
         if size < 10 * MIB:  # a smaller request would take a whole 20 MiB block
             return
-        cuda = self._torch.cuda
+        cuda, is_unused = self._torch.cuda, not self.most_live()
         try:
             cuda.caching_allocator_delete(cuda.caching_allocator_alloc(size, self._index))
+            if is_unused:  # or the block would count as the program's need
+                self._torch._C._cuda_resetPeakMemoryStats(self._index)
         except cuda.OutOfMemoryError:
             log.warning(
                 "PyTorch could not take %s of GPU %d in advance; it takes it as needed",

@@ -19,6 +19,7 @@ from gpu_share_adapters._hints import OwnAllocator, fill_size
 from gpu_share_adapters._patching import annotated, wrap
 
 Malloc = Callable[[int], Any]
+_READ_AFTER = 8 * MIB
 
 
 class _Gpu:
@@ -37,6 +38,16 @@ class _Gpu:
         self._first: set[Any] = set()
         #: The only pool, while its limit needs no new thought.
         self.settled: Any = None
+        #: A pool keeps no peak. So live bytes are read when what it has handed out since passes `_READ_AFTER`.
+        self.unread = self._most_live = 0
+
+    def read_live(self) -> None:
+        """This GPU must be current."""
+        self.unread = 0
+        self._most_live = max(self._most_live, sum(each.used_bytes() for each in [*self.limits]))
+
+    def most_live(self) -> int:
+        return self._most_live + _READ_AFTER
 
     def limit(self, pool: Any) -> None:
         """Give `pool` the lower of its own limit and what the others leave. This GPU must be current."""
@@ -164,11 +175,17 @@ class Adapter(adapter.Adapter):
             gpu = gpus.get(device)
             if gpu is None or gpu.settled is not pool or gpu.limits[pool] != get_limit():
                 self._prepare(device, pool)
+                gpu = gpus[device]
             try:
-                return pool_malloc(size)
+                block = pool_malloc(size)
             except MemoryError:
-                pass  # left first, so that the next error is not chained to this one
-            return self._try_again(device, pool, size)
+                block = None  # left first, so that the next error is not chained to this one
+            if block is None:
+                block = self._try_again(device, pool, size)
+            gpu.unread += size
+            if gpu.unread > _READ_AFTER:
+                gpu.read_live()
+            return block
 
         malloc.__self__ = pool  # type: ignore[attr-defined]  # programs find the pool of get_allocator() this way
         return malloc
@@ -182,7 +199,13 @@ class Adapter(adapter.Adapter):
             gpu.limit(pool)  # from here on the pool counts, with what it already holds
             total = self._cuda.runtime.memGetInfo()[1] if self._cuda.runtime.is_hip else None
             allocator = OwnAllocator(
-                gpu.held, gpu.live, gpu.resize, gpu.trim, retries=True, give_back=gpu.give_back
+                gpu.held,
+                gpu.live,
+                gpu.resize,
+                gpu.trim,
+                retries=True,
+                give_back=gpu.give_back,
+                most_live=gpu.most_live,
             )
             share = self.budget.claim(device, allocator, total=total)
             gpu.limit(pool)

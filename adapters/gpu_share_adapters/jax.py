@@ -17,7 +17,7 @@ from gpu_share._errors import GpuShareError
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 from gpu_share.adapter import Allocator, Share
-from gpu_share_adapters import _releases
+from gpu_share_adapters import _jax_errors, _releases
 from gpu_share_adapters._hints import JAX_RESERVE, OwnAllocator
 from gpu_share_adapters._patching import wrap
 
@@ -43,6 +43,7 @@ class Adapter(adapter.Adapter):
         self._is_checked = False
         wrap(self._bridge.xla_client, "make_c_api_client", self._on_client)
         wrap(self._bridge, "backends", self._on_backends)
+        _jax_errors.watch(module, self.budget.explain)
         if self._bridge.backends_are_initialized():
             self._check(_TOO_LATE)
             self._say_if_on_cpu()
@@ -133,12 +134,15 @@ class Adapter(adapter.Adapter):
 
     def _claim(self, device: int, *, counts: bool) -> Share:
         live = functools.partial(self._statistic, device, "bytes_in_use")
+        most = functools.partial(self._statistic, device, "peak_bytes_in_use")
 
         def held() -> int:
             return self._statistic(device, "pool_bytes") or live()
 
         allocator = (
-            OwnAllocator(held, live, reserve=JAX_RESERVE) if counts else OwnAllocator(reserve=JAX_RESERVE)
+            OwnAllocator(held, live, reserve=JAX_RESERVE, most_live=most)
+            if counts
+            else OwnAllocator(reserve=JAX_RESERVE)
         )
         share = self.budget.claim(device, allocator)
         self._allocators.append(allocator)

@@ -126,13 +126,16 @@ class Adapter(adapter.Adapter):
         if device not in self._shares:
             # No `held`: get_memory_info knows live bytes only, not what the allocator keeps. For cuda_malloc it raises.
             counts = os.environ.get("TF_GPU_ALLOCATOR") != "cuda_malloc"
-            live = functools.partial(self._live, device) if counts else None
+            live, most = (
+                functools.partial(self._live, device, when) if counts else None
+                for when in ("current", "peak")
+            )
             self._shares[device] = self.budget.claim(
-                device, OwnAllocator(live=live, reserve=TENSORFLOW_RESERVE)
+                device, OwnAllocator(live=live, reserve=TENSORFLOW_RESERVE, most_live=most)
             )
         return self._shares[device]
 
-    def _live(self, device: int) -> int:
+    def _live(self, device: int, when: str) -> int:
         context = self._context.context()
         if not context._initialized:  # asking would start it
             return 0
@@ -142,7 +145,7 @@ class Adapter(adapter.Adapter):
                 parts = len(context.get_logical_device_configuration(gpu) or [None])
                 names += [f"GPU:{position + part}" for part in range(parts) if index == device]
                 position += parts
-        return sum(context.get_memory_info(name)["current"] for name in names)
+        return sum(context.get_memory_info(name)[when] for name in names)
 
     def _choose_memory_kind(self, options: Any) -> None:
         if self.budget.unified_memory:

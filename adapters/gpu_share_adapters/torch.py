@@ -167,6 +167,7 @@ class Adapter(adapter.Adapter):
             retries=True,
             give_back=torch._C._cuda_emptyCache,
             library="libc10_cuda",
+            most_live=gpu.cache.most_live,
         )
         # The real card's size comes from CUDA's driver or from NVML, and only on ROCm from PyTorch.
         total = torch.cuda._get_device_properties(index).total_memory if torch.version.hip else None

@@ -29,7 +29,7 @@ _ASKED_TO_END = (
 _LONGEST_TEXT, _MOST_NOTES = 500, 10
 # Several processes may each know a part of these, and none of them ever falls.
 _RISING = (
-    *("ended", "peak", "needed", "process_needed", "host_peak"),
+    *("ended", "peak", "host_peak"),
     *("refusals", "waits", "wakes", "waited", "parked"),
 )
 
@@ -96,10 +96,7 @@ class JobRecord:
         """With what one more observer knows."""
         known = {name: value for name, value in news.items() if value not in (None, "", [], {})}
         known |= {name: max(known[name], getattr(self, name) or 0) for name in _RISING if name in known}
-        known["steps"] = self.steps | {
-            key: list(map(max, figures, self.steps.get(key, figures)))
-            for key, figures in known.get("steps", {}).items()
-        }
+        known["steps"] = self.steps | known.get("steps", {})
         escapes = dict.fromkeys([*self.escapes, *map(storable, known.get("escapes", ()))])
         known["escapes"] = list(escapes)[:_MOST_NOTES]
         return replace(self, **known)

@@ -19,8 +19,12 @@ _Key = tuple[str, int]
 
 @dataclass
 class _Seen:
+    """One process on one card. Until its allocators tell, its peak stands in for `needed`, which may so fall."""
+
     programs: list[str]
     needed: int = 0
+    cap: int = 0
+    refusals: int = 0
 
 
 class Tally:
@@ -33,9 +37,10 @@ class Tally:
         self._totals = Totals(0, 0, 0, 0, 0, 0, 0)
         self._slots: list[Member] = []
         self._living: dict[_Key, _Seen] = {}
-        self._steps: dict[str, list[int]] = {}
+        self._neediest: dict[_Key, _Seen] = {}
+        self._ended_steps: dict[str, list[int]] = {}
         self._cards: dict[str, None] = {}
-        self._peak = self._needed = self._process_needed = self._host_peak = self._process_cap = 0
+        self._peak = self._largest_shown = self._host_peak = 0
         self._saw_several = False
 
     def look(
@@ -50,32 +55,34 @@ class Tally:
         if page is not None:
             self._slots, self._totals = members.read(page), members.totals(page)
         slots = {(_uuid(slot), slot.pid): slot for slot in self._slots}
-        needs = {key: slot.needed or slot.peak for key, slot in slots.items()} or shown
-        present = [key for key in needs if key not in slots or slots[key].held]
-        processes = {
-            pid: found for pid in {*others, *(p for _, p in present)} if (found := proc.process(pid))
-        }
-        earlier = self._living
-        self._living = {
-            key: earlier.get(key) or _Seen(_programs(key[1])) for key in present if key[1] in processes
-        }
-        for key, seen in (earlier | self._living).items():
-            seen.needed = max(seen.needed, needs.get(key, 0))
-            self._note_step(seen, slots.get(key))
-        # Those of the last look ran together too, and have their final figures only now.
-        together = (
-            _fullest((key, seen.needed) for key, seen in each.items()) for each in (earlier, self._living)
-        )
-        self._needed = max(self._needed, *together)
-        self._saw_several |= len({pid for _, pid in self._living}) > 1
-        alive = [slots[key] for key in self._living if key in slots]
-        held = _fullest((key, slots[key].held - slots[key].parked) for key in self._living if key in slots)
+        present = [key for key, slot in slots.items() if slot.held] if slots else list(shown)
+        pids = {*others, *(pid for _, pid in present)}
+        processes = {pid: found for pid in pids if (found := proc.process(pid))}
+        self._follow([key for key in present if key[1] in processes], slots, shown)
+        alive = {key: slots[key] for key in self._living if key in slots}
+        held = _fullest((key, slot.held - slot.parked) for key, slot in alive.items())
         self._peak = max(self._peak, held, _fullest(shown.items()))
-        self._process_needed = max([self._process_needed, *needs.values()])
-        self._process_cap = max((slot.cap or 0 for slot in self._slots), default=0)
+        self._largest_shown = max([self._largest_shown, *shown.values()])
         self._refused_cap = next((slot.cap for slot in self._slots if slot.refusals), self._refused_cap)
         self.note_host(sum(int(each.footprint[1]) for each in processes.values()) * mmap.PAGESIZE)
-        self.is_idle = bool(alive) and all(slot.state in (State.RESTING, State.PARKED) for slot in alive)
+        self.is_idle = bool(alive) and all(
+            slot.state in (State.RESTING, State.PARKED) for slot in alive.values()
+        )
+
+    def _follow(self, living: list[_Key], slots: Mapping[_Key, Member], shown: Mapping[_Key, int]) -> None:
+        earlier = self._living
+        self._living = {key: earlier.get(key) or _Seen(_programs(key[1])) for key in living}
+        for key, seen in (earlier | self._living).items():
+            if slot := slots.get(key):
+                seen.needed, seen.cap, seen.refusals = slot.needed or slot.peak, slot.cap or 0, slot.refusals
+            else:
+                seen.needed = max(seen.needed, shown.get(key, 0))
+        self._ended_steps = _steps(
+            self._ended_steps, (earlier[key] for key in earlier.keys() - self._living.keys())
+        )
+        # Those of the last look ran together too, and have their final figures only now.
+        self._neediest = max(self._neediest, earlier, self._living, key=_needed)
+        self._saw_several |= len({pid for _, pid in living}) > 1
 
     @property
     def refused_cap(self) -> int | None:
@@ -96,15 +103,15 @@ class Tally:
         totals = self._totals
         # A process takes the first free slot, so a second was used only while the first was in use too.
         unseen = [] if self._saw_several else [((_uuid(s), 0), s.needed or s.peak) for s in self._slots]
-        process_needed = max(totals.needed, self._process_needed)
+        process_needed = totals.needed or self._largest_shown
         return {
             "cards": list(self._cards or dict.fromkeys(map(_uuid, self._slots))),
-            "process_cap": self._process_cap or None,
+            "process_cap": max((slot.cap or 0 for slot in self._slots), default=0) or None,
             "peak": max(self._peak, totals.peak) or None,
-            "needed": max(self._needed, process_needed, _fullest(unseen)) or None,
+            "needed": max(_needed(self._neediest), process_needed, _fullest(unseen)) or None,
             "process_needed": process_needed or None,
             "host_peak": self._host_peak or None,
-            "steps": dict(self._steps),
+            "steps": _steps(self._ended_steps, self._living.values()),
             "refusals": totals.refusals,
             "waits": totals.waits,
             "wakes": totals.wakes,
@@ -112,11 +119,19 @@ class Tally:
             "parked": totals.parked_seconds,
         }
 
-    def _note_step(self, seen: _Seen, slot: Member | None) -> None:
-        figures = [seen.needed, slot.cap or 0, slot.refusals] if slot else [seen.needed, 0, 0]
+
+def _steps(known: Mapping[str, list[int]], more: Iterable[_Seen]) -> dict[str, list[int]]:
+    steps = dict(known)
+    for seen in more:
+        figures = [seen.needed, seen.cap, seen.refusals]
         for program in seen.programs:
-            if program in self._steps or len(self._steps) < _MOST_STEPS:
-                self._steps[program] = list(map(max, figures, self._steps.get(program, figures)))
+            if program in steps or len(steps) < _MOST_STEPS:
+                steps[program] = list(map(max, figures, steps.get(program, figures)))
+    return steps
+
+
+def _needed(together: Mapping[_Key, _Seen]) -> int:
+    return _fullest((key, seen.needed) for key, seen in together.items())
 
 
 def _uuid(slot: Member) -> str:

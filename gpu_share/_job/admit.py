@@ -26,7 +26,9 @@ class Admission:
 
     def __init__(self, spec: JobSpec, *, pid: int | None = None) -> None:
         self._seeks_place = spec.need is not None or needs.seeks_place(spec)
-        self._spec = spec = _with_figures(spec, sees_cards=self._seeks_place or not spec.here)
+        self._spec = spec = _with_figures(
+            spec, sees_cards=self._seeks_place or spec.waits_at_start or not spec.here
+        )
         self._since = time.monotonic()
         need = spec.need or (needs.of(spec) if self._seeks_place else None)
         if not (self._seeks_place or spec.here or spec.reports_itself):

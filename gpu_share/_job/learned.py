@@ -14,6 +14,7 @@ from gpu_share._settings import Settings, auto
 from gpu_share._sizes import LEARNED, MIB, mib, spell
 
 FIRST_RUN = "with no history it gets"
+_LEAST_FIRST_RUN = 2048 * MIB
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -79,8 +80,9 @@ def _within(learned: Learned, ceiling: int | None, room: Room | None) -> Learned
 
 
 def _first(settings: Settings, ceiling: int, room: Room, *, own: bool) -> Learned:
-    """On a card that is mostly taken it is better to wait for half of it than to start in a corner."""
-    size = max(room.now, room.size // 2, MIB) // MIB * MIB
+    """It is better to wait for half of a card than to start in a corner of it."""
+    is_corner = room.now < max(room.size // 8, _LEAST_FIRST_RUN)
+    size = max(room.now, room.size // 2 if is_corner else 0, MIB) // MIB * MIB
     fixed = (b.limit for b in _caps.bounds(settings).values() if own and not isinstance(b.limit, auto.Auto))
     ceiling = min([ceiling, *(max(amount.of(room.total) for _, amount in each.entries) for each in fixed)])
     if ceiling < size:

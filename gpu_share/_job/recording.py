@@ -27,6 +27,8 @@ _TIDIES_AT_END, _TIDIES_AT_START = 64, 1024
 
 #: The record of this very process, by its ID: a forked child is not the job.
 _own: dict[int, OpenRecord] = {}
+#: The jobs' pages that it has made. Its waits are on the one with the reservation, which need not be the first.
+_pages: list[Page] = []
 
 
 def begin(spec: "JobSpec", cards: Sequence[Card], page: Page | None, queued: float) -> OpenRecord | None:
@@ -74,26 +76,29 @@ def own() -> OpenRecord | None:
 def enter(spec: "JobSpec", cards: Sequence[Card], page: Page | None, queued: float) -> OpenRecord | None:
     """This process is a job. It has one record, however often its settings change."""
     if record := own():
-        record.note(**_terms(spec, cards, queued))
+        record.note(**_terms(spec, cards, queued), page=page and page.folder)
     elif record := begin(spec, cards, page, queued):
         _own[os.getpid()] = record
-        atexit.register(_leave, record, page)
+        _pages.clear()
+        atexit.register(_leave, record)
+    _pages.extend(filter(None, [page]))
     return record
 
 
-def _leave(record: OpenRecord, page: Page | None) -> None:
+def _leave(record: OpenRecord) -> None:
     """The record stays locked, for the guard has yet to note the exit status."""
     if record is not own():
         return
     import resource
 
-    tally = Tally()
-    tally.look(page.descriptor if page and page.generation >= 0 else None)
-    for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN):
-        tally.note_host(resource.getrusage(who).ru_maxrss * KIB)
+    for page in (page for page in reversed(_pages) if page.generation >= 0):  # the first has seen the most
+        tally = Tally()
+        tally.look(page.descriptor)
+        record.note(**tally.news())
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     error = None if hasattr(sys, "ps1") or "IPython" in sys.modules else getattr(sys, "last_value", None)
     status = -2 if isinstance(error, KeyboardInterrupt) else 1 if error else None
-    record.note(**tally.news(), ended=time.time(), status=status, reason=error and type(error).__name__)
+    record.note(host_peak=peak * KIB, ended=time.time(), status=status, reason=error and type(error).__name__)
     _tidy_now_and_then(record, _TIDIES_AT_END)
 
 

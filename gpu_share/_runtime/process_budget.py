@@ -17,6 +17,7 @@ from gpu_share._runtime.device_budget import DeviceBudget, RegisteredAllocator
 from gpu_share._runtime.give_back import GiveBack
 from gpu_share._runtime.guard_status import GuardStatus
 from gpu_share._runtime.monitor import Monitor
+from gpu_share._runtime.need import NeedMeter
 from gpu_share._runtime.warn_or_raise import tell, warn_or_raise
 from gpu_share._settings import Settings, describe
 from gpu_share._sizes import Amount, Limit, mib
@@ -46,6 +47,7 @@ class ProcessBudget:
         self.on_cpu: dict[str, str] = {}
         self.monitor = Monitor()
         self._give_back = GiveBack(self._follow_pages_if_free)
+        self._need: NeedMeter | None = None
         self._announced: set[object] = set()
         self._readings: deque[list[int | None]] = deque(maxlen=3)
         self.lock = threading.RLock()
@@ -56,6 +58,7 @@ class ProcessBudget:
         self.lock = threading.RLock()
         # The parent's allocators hold nothing here, and asking them would meet a driver that refuses a fork.
         self.devices.clear()
+        self._need = None
 
     @property
     def capped(self) -> bool:
@@ -95,6 +98,8 @@ class ProcessBudget:
                 raise
             if self.guard.active and registered.hints.give_back:
                 self._give_back.add(registered.hints)
+            if self.guard.active and registered.hints.most_live and self.settings.history != "off":
+                self._need = self._need or NeedMeter(self.devices, self.lock, lambda: self.pages)
             self._keep_watch()
             return registered.share or Share(None, total)
 

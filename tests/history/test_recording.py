@@ -157,3 +157,15 @@ def test_off_leaves_nothing_and_the_default_is_in_the_users_state_folder(desk):
     assert not state.exists()
     desk.gpu.run(argv, env=desk.variables | {"GPU_SHARE_HISTORY": None, "XDG_STATE_HOME": state})
     assert eventually(lambda: queries.jobs(state / "gpu-share/history.db", Selection(), None))
+
+
+def test_a_wait_at_the_start_of_cuda_is_on_the_one_record(desk):
+    first = desk.hold("7GiB")
+    variables = desk.variables | CAPPED | {"GPU_SHARE_RESERVE": "true"}
+    second = desk.gpu.start([sys.executable, "-c", PYTHON_TAKES], env=variables)
+    eventually(lambda: len(desk.records()) == 2)
+    first.communicate()
+    second.communicate()
+    _, job = desk.jobs(2)
+    assert (job["outcome"], job["waits"], job["peak"], job["cap"]) == ("succeeded", 1, 1000 * MIB, 2048 * MIB)
+    assert job["waited_seconds"] > 0

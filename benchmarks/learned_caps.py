@@ -1,0 +1,140 @@
+"""A batch with `--memory auto --retry-oom` and an empty history, beside hand-tuned caps and one safe cap.
+
+    python benchmarks/learned_caps.py [--jobs 120] [--room 40GiB] [--width 16]
+
+Three programs, in PyTorch, JAX and CuPy, each get pages of 4 to 16 megapixels in random order. Every batch runs
+inside one reservation of `--room`, so that room limits it before the cores do. A program's hand-tuned cap is the
+smallest that runs its largest page, which a search finds; the safe cap is the largest of those, in whole GiB.
+"""
+
+import argparse
+import json
+import random
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from watching import environment
+
+from gpu_share import _devices
+from gpu_share._sizes import MIB, parse_size
+
+GPU_SHARE = [sys.executable, "-m", "gpu_share"]
+PROGRAMS = ("segment", "denoise", "deblur")
+PROBES, ROUNDS = 5, 2
+
+
+class Bench:
+    def __init__(self, given: argparse.Namespace, folder: Path) -> None:
+        self.given, self.folder, self.deadline = given, folder, time.monotonic() + given.limit
+        dice = random.Random(given.seed)
+        self.jobs = [(PROGRAMS[n % 3], round(4 * 4 ** dice.random(), 1)) for n in range(given.jobs)]
+        dice.shuffle(self.jobs)
+
+    def command(self, program: str, size: float | None = None) -> list[str]:
+        """On the program's largest page, unless a size is given."""
+        size = size or max(each for name, each in self.jobs if name == program)
+        return [sys.executable, str(self.given.programs / f"{program}.py"), str(size)]
+
+    def call(self, history: str, *words: str, **options: Any) -> "subprocess.CompletedProcess[str]":
+        variables = {"STATE_DIR": self.folder / "ledger", "HISTORY": self.folder / f"{history}.db"}
+        environ = environment({f"GPU_SHARE_{name}": str(value) for name, value in variables.items()})
+        return subprocess.run([*GPU_SHARE, *words], env=environ, capture_output=True, text=True, **options)
+
+    def runs(self, program: str, cap: int) -> bool:
+        return not self.call("search", "run", "--memory", f"{cap}MiB", *self.command(program)).returncode
+
+    def warm_up(self, program: str) -> None:
+        """Fill the file cache and the compilers' caches."""
+        done = self.call("search", "run", "--no-reserve", "--memory", self.given.room, *self.command(program))
+        if done.returncode:
+            sys.exit(f"{program} does not run:\n{done.stderr[-3000:]}")
+
+    def smallest(self, program: str, guess: int) -> tuple[int, int]:
+        """The largest cap seen to fail, and the smallest above it that was seen to work, in MiB."""
+        low, high, failed, worked = guess * 55 // 100, guess * 115 // 100, 0, 0
+        for _ in range(ROUNDS):
+            caps = [low + (high - low) * n // (PROBES + 1) for n in range(1, PROBES + 1)]
+            with ThreadPoolExecutor(PROBES) as pool:
+                results = dict(zip(caps, pool.map(lambda cap: self.runs(program, cap), caps), strict=True))
+            failed = max([failed, *(cap for cap in caps if not results[cap])])
+            worked = min((cap for cap in [*caps, worked] if cap > failed), default=0)
+            low, high = failed or low // 2, worked or 2 * high
+        return failed, worked or guess
+
+    def batch(self, name: str, caps: dict[str, int] | None) -> list[dict[str, Any]]:
+        lines = (
+            (f"--memory {caps[program]}MiB " if caps else "") + shlex.join(self.command(program, size))
+            for program, size in self.jobs
+        )
+        options = ["-j", str(self.given.width), "--json", "--logs", str(self.folder / name)]
+        options += [] if caps else ["--memory", "auto", "--retry-oom"]
+        limit = ["timeout", str(max(1, round(self.deadline - time.monotonic())))]
+        inner = ["env", f"GPU_SHARE_HISTORY={self.folder / name}.db", *limit, *GPU_SHARE, "batch", *options]
+        done = self.call("frames", "run", "--memory", self.given.room, *inner, input="\n".join(lines))
+        if not done.stdout:
+            sys.exit(f"the batch did not run:\n{done.stderr[-3000:]}")
+        summary = json.loads(done.stdout)
+        jobs: list[dict[str, Any]] = summary["jobs"]
+        rerun = sum(job["attempts"] > 1 for job in jobs)
+        print(
+            f"{name}: {summary['seconds']:.1f} s, {summary['succeeded']} of {len(jobs)} succeeded, "
+            f"{summary['failed']} failed, {rerun} rerun ({rerun / len(jobs):.1%})"
+        )
+        for job in [job for job in jobs if job["outcome"] == "failed"][:2]:
+            print(f"  {job['command'][-20:]}: {job['reason']}\n{Path(job['log']).read_text()[-600:]}")
+        return jobs
+
+    def learned(self, jobs: Sequence[dict[str, Any]]) -> dict[str, int]:
+        """Print each program's caps in turn, and return those for its next job, in MiB."""
+        for program in PROGRAMS:
+            own = [
+                job
+                for job, (name, _) in zip(jobs, self.jobs, strict=True)
+                if name == program and job["memory"]
+            ]
+            caps = (f"{parse_size(job['memory']) // MIB}{'*' * (job['attempts'] - 1)}" for job in own)
+            print(f"  {program}, * for a rerun: {' '.join(caps)}")
+        sums = json.loads(self.call("auto", "history", "--summary", "--json").stdout)["programs"]
+        for each in sums:
+            if each["program"] in PROGRAMS:
+                print(f"  {each['program']}: peak {each['peak'] // MIB:,} MiB; {each['auto_source']}")
+        return {each["program"]: each["auto"] // MIB for each in sums if each["program"] in PROGRAMS}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--jobs", type=int, default=120)
+    parser.add_argument("--room", default="40GiB")
+    parser.add_argument("--width", type=int, default=16)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--limit", type=float, default=1800, help="seconds after which a batch is stopped")
+    parser.add_argument("--programs", type=Path, default=Path(__file__).absolute().with_name("learning"))
+    given = parser.parse_args()
+    print(f"{_devices.visible()[0].name}: {given.jobs} jobs in {given.room}, at most {given.width} at once")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(PROGRAMS)) as pool:
+        bench = Bench(given, Path(folder))
+        list(pool.map(bench.warm_up, PROGRAMS))
+        learned = bench.learned(bench.batch("auto", None))
+        found = dict(
+            zip(PROGRAMS, pool.map(lambda name: bench.smallest(name, learned[name]), PROGRAMS), strict=True)
+        )
+        for program, (failed, worked) in found.items():
+            print(
+                f"{program}: fails at {failed:,} MiB, runs at {worked:,}; learned {learned[program]:,}, "
+                f"{learned[program] / worked:.2f} times that (target: at most 1.25)"
+            )
+        tuned = {program: worked for program, (_, worked) in found.items()}
+        bench.batch("hand-tuned", tuned)
+        safe = -(-max(tuned.values()) // 1024) * 1024
+        bench.batch(f"one safe cap of {safe} MiB", dict.fromkeys(PROGRAMS, safe))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Figures that are read off a page while its processes run."""
+
+import sys
+
+from history.clerk import MIB
+from ledger.site import eventually
+
+
+def test_a_peak_that_stood_in_for_the_need_gives_way_to_it(desk):
+    code = """
+import gpu_share
+from gpu_share_adapters.guard import _library
+from rig import cuda
+cuda.start(); cuda.allocate(1500)
+input()
+_library.note_need(0, 700 << 20)
+"""
+    job = desk.start("--memory", "2GiB", sys.executable, "-c", code)
+    eventually(lambda: any(1800 * MIB in entry.used.values() for entry in desk.records()))  # it has been seen
+    job.communicate("\n")
+    assert [(job["peak"] // MIB, job["needed"] // MIB) for job in desk.jobs()] == [(1800, 700)]
