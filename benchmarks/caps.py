@@ -4,6 +4,7 @@ python benchmarks/caps.py [peaks] [tenants] [throughput] [start]
 """
 
 import contextlib
+import json
 import random
 import statistics
 import subprocess
@@ -71,7 +72,10 @@ def throughput() -> None:
 
         def rounds(count: int) -> list[dict[str, float]]:
             orders = (random.sample(list(cases), len(cases)) for _ in range(count))
-            return [{name: float(_ask(processes[name])) for name in order} for order in orders]
+            return [
+                {name: json.loads(_ask(processes[name]))["training step"] for name in order}
+                for order in orders
+            ]
 
         early = rounds(5)
         time.sleep(6)

@@ -4,6 +4,7 @@ python benchmarks/guard.py [PART...] [--peer ENVIRONMENT]
 """
 
 import contextlib
+import json
 import os
 import random
 import statistics
@@ -17,6 +18,8 @@ from typing import Any
 
 from guard_bench import BARE, GUARD, PEER, PRODUCT, RESTING, Bench, Case, parser_for, run_parts, show_peaks
 
+#: Microseconds by mode and call.
+Round = dict[str, dict[str, float]]
 HERE = Path(__file__).parent
 WORKLOADS = [sys.executable, str(HERE / "guard_workloads.py")]
 ROUTES = ("plain", "pitched", "async", "pool", "handle", "array", "mipmap", "graph")
@@ -38,7 +41,7 @@ def peaks(bench: Bench, cases: list[Case]) -> None:
     show_peaks(cases, bench.side_by_side(bench.run, cases))
 
 
-def require_cap(case: Case, shown: int | None) -> None:
+def require_cap(case: Case, shown: int) -> None:
     """A library that has failed to get in front of the driver would be timed as costing nothing."""
     if (shown == case.cap) != (case.mode != BARE):
         sys.exit(
@@ -46,25 +49,40 @@ def require_cap(case: Case, shown: int | None) -> None:
         )
 
 
-def show_times(bench: Bench, live: int, rounds: int) -> None:
-    """Modes take turns, so that a drift of the machine falls on all of them."""
-    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    modes = bench.modes(BARE, PRODUCT, RESTING, PEER)
-    for _ in range(rounds):
-        for mode in list(modes):
-            case = Case("latency", mode, [program(bench), "latency", str(live)], seconds=15)
-            result = bench.run(case)
-            if result.status:
-                print(f"{mode}: {result.end}: {result.errors[-300:]}")
-                modes.remove(mode)
-                continue
-            require_cap(case, result.answer.pop("card"))
-            for call, taken in result.answer.items():
-                times[call][mode].append(taken)
-    for call, by_mode in times.items():
-        medians = {mode: statistics.median(values) for mode, values in by_mode.items()}
-        cells = (f"{mode} {each:,.2f} us ({each / medians[BARE]:.3f}x)" for mode, each in medians.items())
-        print(f"{call:18} {'   '.join(cells)}")
+def take_turns(bench: Bench, command: list[str], turns: int, cap: int = 2048) -> list[Round]:
+    """One process for each mode, all alive at once. A second bare one shows the noise."""
+    cases = [Case(mode, mode, command, cap=cap) for mode in bench.modes(BARE, PRODUCT, RESTING, PEER)]
+    cases.append(Case("bare again", BARE, command, cap=cap))
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes: dict[str, Any] = {}
+
+    def turn(name: str) -> Any:
+        print(file=processes[name].stdin, flush=True)
+        return json.loads(processes[name].stdout.readline())
+
+    with contextlib.ExitStack() as stack:
+        for case in cases:
+            argv, environ = bench.prepared(case)
+            processes[case.name] = stack.enter_context(subprocess.Popen(argv, env=environ, **pipes))
+        for case in cases:
+            require_cap(case, int(processes[case.name].stdout.readline()))
+        orders = (random.sample(list(processes), len(processes)) for _ in range(turns))
+        rounds = [{name: turn(name) for name in order} for order in orders]
+        for process in processes.values():
+            process.stdin.close()
+        for process in processes.values():
+            process.stdout.read()
+    return rounds
+
+
+def show_times(rounds: list[Round]) -> None:
+    """A machine's speed drifts by more than what is measured, so only times of one round are compared."""
+    for call in rounds[0][BARE]:
+        cells = [f"bare {statistics.median(each[BARE][call] for each in rounds):,.2f} us"]
+        for name in sorted(set(rounds[0]) - {BARE}):
+            ratio = statistics.median(each[name][call] / each[BARE][call] for each in rounds)
+            cells.append(f"{name} {ratio:.3f}x")
+        print(f"{call:16} {'   '.join(cells)}")
 
 
 def routes(bench: Bench, _: Namespace) -> None:
@@ -104,41 +122,35 @@ def features(bench: Bench, _: Namespace) -> None:
     peaks(bench, cases)
 
 
-def latency(bench: Bench, options: Namespace) -> None:
-    show_times(bench, 0, options.rounds)
+def start(bench: Bench, options: Namespace) -> None:
+    """From the first call to the first allocation."""
+
+    def once(mode: str) -> dict[str, float]:
+        result = bench.run(case := Case("start", mode, [program(bench), "start"]))
+        if result.status:
+            sys.exit(f"{mode}: {result.end}: {result.errors}")
+        require_cap(case, result.answer.pop("card"))
+        return result.answer
+
+    show_times(
+        [{mode: once(mode) for mode in bench.modes(BARE, PRODUCT, PEER)} for _ in range(options.rounds)]
+    )
+
+
+def latency(bench: Bench, _: Namespace) -> None:
+    """Each process has its own luck with addresses, so there are five sets of them."""
+    show_times([each for _set in range(5) for each in take_turns(bench, [program(bench), "turns", "0"], 40)])
 
 
 def crowded(bench: Bench, _: Namespace) -> None:
     """The same with 100,000 live blocks."""
-    show_times(bench, 100_000, rounds=3)
+    show_times(take_turns(bench, [program(bench), "turns", "100000"], 40))
 
 
 def throughput(bench: Bench, options: Namespace) -> None:
-    """ResNet-50 training at batch 32. The processes take turns, and a second bare one shows the noise."""
+    """ResNet-50 training at batch 32."""
     command = [sys.executable, str(HERE / "torch_workloads.py"), "throughput"]
-    cases = [Case(mode, mode, command, cap=8192) for mode in bench.modes(BARE, PRODUCT, RESTING, PEER)]
-    cases.append(Case("bare again", BARE, command, cap=8192))
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-
-    def turn(process: Any) -> float:
-        print(file=process.stdin, flush=True)
-        return float(process.stdout.readline())
-
-    with contextlib.ExitStack() as stack:
-        processes: dict[str, Any] = {}
-        for case in cases:
-            argv, environ = bench.prepared(case)
-            processes[case.name] = stack.enter_context(subprocess.Popen(argv, env=environ, **pipes))
-        for case in cases:
-            require_cap(case, int(processes[case.name].stdout.readline()))
-        orders = (random.sample(list(processes), len(processes)) for _ in range(options.rounds))
-        rounds = [{name: turn(processes[name]) for name in order} for order in orders]
-        for process in processes.values():
-            process.communicate()
-    for name in list(processes)[1:]:
-        print(
-            f"{name}: {statistics.median(each[BARE] / each[name] for each in rounds):.3f} of the bare driver's"
-        )
+    show_times(take_turns(bench, command, options.rounds, cap=8192))
 
 
 def bystanders(bench: Bench, _: Namespace) -> None:
@@ -156,10 +168,10 @@ def bystanders(bench: Bench, _: Namespace) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (routes, frameworks, job, features, latency, crowded, throughput, bystanders)
+    for part in (routes, frameworks, job, features, start, latency, crowded, throughput, bystanders)
 }
 
 if __name__ == "__main__":
     parser = parser_for(__doc__, PARTS)
-    parser.add_argument("--rounds", type=int, default=21, help="turns that each timed mode takes")
+    parser.add_argument("--rounds", type=int, default=21, help="rounds of `start` and `throughput`")
     run_parts(parser, PARTS)

@@ -15,7 +15,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ class Sampler(threading.Thread):
 
     def run(self) -> None:
         card = pynvml.nvmlDeviceGetHandleByIndex(0)
-        while not self.done.wait(0.005):
+        while not self.done.wait(0.01):
             now: Counter[int] = Counter()
             for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
                 with contextlib.suppress(ProcessLookupError):
@@ -142,6 +142,14 @@ class Bench:
                     json.dumps(asdict(case) | asdict(result) | {"took": time.monotonic() - began}) + "\n"
                 )
         return result
+
+    def logged(self) -> dict[tuple[str, str, int], Result]:
+        """The results in the log, by name, mode and cap."""
+        runs = map(json.loads, self._log.read_text().splitlines() if self._log and self._log.exists() else ())
+        names = [each.name for each in fields(Result)]
+        return {
+            (run["name"], run["mode"], run["cap"]): Result(*(run[name] for name in names)) for run in runs
+        }
 
     def side_by_side(self, work: Callable[[Case], Any], cases: list[Case]) -> list[Any]:
         """A peer may find its process in NVML by watching for a new one, so nothing else starts beside it."""

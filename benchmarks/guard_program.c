@@ -1,12 +1,13 @@
 /* The CUDA program that guard.py measures. It uses the runtime, as most programs do, and prints JSON.
  *
- *     guard_program latency LIVE | ROUTE
+ *     guard_program start | turns LIVE | ROUTE
  *
  * Build it with: nvcc -x cu -O2 guard_program.c -ldl
  */
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <dlfcn.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,32 +79,39 @@ static void launch(void) { nothing<<<1, 1, 0, stream>>>(); }
 static void plain_pair(void) { CHECK(cudaMalloc(&pointer, 16 * MIB) || cudaFree(pointer)); }
 static void async_pair(void) { CHECK(cudaMallocAsync(&pointer, 16 * MIB, stream) || cudaFreeAsync(pointer, stream)); }
 
-static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
-
-/* The median over batches of one step's mean time, so that work done once in many calls is included. */
+/* One step's mean time, so that work done once in many calls is included. The first tenth wakes the caches and the card. */
 static double timed(void (*step)(void), int steps) {
-  enum { BATCHES = 31 };
-  double times[BATCHES];
-  for (int batch = 0; batch < BATCHES; batch++) {
-    double start = microseconds();
-    for (int i = 0; i < steps; i++) step();
-    times[batch] = (microseconds() - start) / steps;
-    CHECK(cudaStreamSynchronize(stream));
-  }
-  qsort(times, BATCHES, sizeof *times, ascending);
-  return times[BATCHES / 2];
+  for (int i = 0; i < steps / 10; i++) step();
+  CHECK(cudaStreamSynchronize(stream));
+  double start = microseconds();
+  for (int i = 0; i < steps; i++) step();
+  double taken = microseconds() - start;
+  CHECK(cudaStreamSynchronize(stream));
+  return taken / steps;
 }
 
-static void latency(double start, int live) {
+static size_t card(void) {
   size_t available, total;
+  CHECK(cudaMemGetInfo(&available, &total));
+  return total / MIB;
+}
+
+/* Times the calls at each line of input. All who take turns share one core, and so whatever slows it. */
+static int turns(int live) {
   cudaMemPool_t warm;
   uint64_t everything = UINT64_MAX;
   CHECK(cudaDeviceGetDefaultMemPool(&warm, 0) || cudaMemPoolSetAttribute(warm, cudaMemPoolAttrReleaseThreshold, &everything));
   for (int i = 0; i < live; i++) CHECK(cudaMalloc(&pointer, 512));
-  double plain = timed(plain_pair, 20), async = timed(async_pair, 1000), launches = timed(launch, 500);
-  CHECK(cudaMemGetInfo(&available, &total));
-  printf("{\"start\": %f, \"cudaMalloc\": %f, \"cudaMallocAsync\": %f, \"launch\": %f, \"card\": %zu}\n", start, plain, async,
-         launches, total / MIB);
+  cpu_set_t cores;
+  CHECK(sched_getaffinity(0, sizeof cores, &cores));
+  for (int core = 0; CPU_COUNT(&cores) > 1; core++) CPU_CLR(core, &cores);
+  CHECK(sched_setaffinity(0, sizeof cores, &cores));
+  printf("%zu\n", card());
+  while (!fflush(stdout) && getchar() != EOF) {
+    double plain = timed(plain_pair, 10), async = timed(async_pair, 1000), launches = timed(launch, 500);
+    printf("{\"cudaMalloc\": %f, \"cudaMallocAsync\": %f, \"launch\": %f}\n", plain, async, launches);
+  }
+  return 0;
 }
 
 static int fill(const char *name) {
@@ -127,7 +135,7 @@ int main(int count, char **arguments) {
   double start = microseconds();
   CHECK(cudaFree(0) || cudaMalloc(&pointer, 512));
   start = microseconds() - start;
+  if (!strcmp(arguments[1], "start")) return printf("{\"start\": %f, \"card\": %zu}\n", start, card()) < 0;
   CHECK(cudaStreamCreate(&stream));
-  if (count < 3) return fill(arguments[1]);
-  latency(start, atoi(arguments[2]));
+  return count < 3 ? fill(arguments[1]) : turns(atoi(arguments[2]));
 }

@@ -86,16 +86,20 @@ def smallest(bench: Bench, options: Namespace) -> None:
         [case(name, mode, TARGETS[name][mode == LEAN]) for name in TARGETS for mode in modes], options
     )
     names = list(dict.fromkeys(each.name for each in cases))
+    earlier = bench.logged() if options.resume else {}
     uncapped: dict[str, Future[Result]] = {name: Future() for name in names}
+
+    def result(given: Case) -> Result:
+        return earlier.get((given.name, given.mode, given.cap)) or run(bench, given)
 
     def search(start: Case) -> dict[int, tuple[bool, Result]]:
         plain, runs = uncapped[start.name], {}
         if start.mode == BARE:
-            plain.set_result(run(bench, start))
+            plain.set_result(result(start))
             return {}
 
         def works(cap: int) -> bool:
-            runs[cap] = run(bench, replace(start, cap=cap))
+            runs[cap] = result(replace(start, cap=cap))
             return not runs[cap].status and is_same(runs[cap].answer, plain.result().answer)
 
         return {cap: (ran, runs[cap]) for cap, ran in bisect(works, start.cap, options.step).items()}
@@ -195,4 +199,5 @@ if __name__ == "__main__":
     )
     parser.add_argument("--modes", nargs="+", default=[PRODUCT, LEAN, PEER], choices=[PRODUCT, LEAN, PEER])
     parser.add_argument("--step", type=int, default=32, help="MiB between the caps that the search may try")
+    parser.add_argument("--resume", action="store_true", help="let the search go on from what is in the log")
     run_parts(parser, PARTS)

@@ -80,7 +80,7 @@ def throughput() -> Any:
         for _ in range(5):
             step()
         torch.cuda.synchronize()
-        print(time.perf_counter() - start, flush=True)
+        print(json.dumps({"training step": (time.perf_counter() - start) / 5 * 1e6}), flush=True)
 
 
 def give_back() -> Any:

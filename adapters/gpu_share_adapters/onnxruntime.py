@@ -41,6 +41,7 @@ class Adapter(adapter.Adapter):
         # Unlike __init__, this also serves set_providers() and the fall-back after an error.
         wrap(module.InferenceSession, "_create_inference_session", self._on_session)
         wrap(module.InferenceSession, "run", self._on_run)
+        wrap(module.InferenceSession, "run_with_iobinding", self._on_run)
         self._register = module.create_and_register_allocator_v2
         wrap(module, "create_and_register_allocator_v2", self._on_register)
         if not self._was_early:

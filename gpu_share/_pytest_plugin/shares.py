@@ -26,6 +26,12 @@ class Split:
         """The largest number of workers that works; 0 if none does."""
         return self._largest(self.total, comfortable=False)
 
+    def most_with_libraries(self) -> int:
+        """The same for workers that each start a framework's libraries."""
+        return Split(
+            self.total, {card: size + self.libraries for card, size in self.overheads.items()}
+        ).most()
+
     def advised(self, cores: int) -> int:
         """Workers for `-n auto`: each should have as much for its tensors as its overhead takes."""
         return self._largest(cores, comfortable=True) or 1

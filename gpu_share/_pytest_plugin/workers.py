@@ -107,11 +107,18 @@ class Controller:
         if (split := self._split) is None:
             return
         overhead = min(split.overheads.values())
-        taken = f"the context and libraries take about {mib(overhead)}"
+        what = "the context takes" if split.libraries else "the context and libraries take"
+        taken = f"{what} about {mib(overhead)}"
         if 0 < (most := split.most()) < workers:
+            fewer = split.most_with_libraries() or 1
             raise SettingsError(
                 f"{self._asked} does not fit {workers} workers: each would get {mib(split.share(workers))}, "
                 f"of which {taken}. The largest count that works is -n {most}"
+                + (
+                    f", or -n {fewer} if the tests use cuBLAS or cuDNN, as frameworks do"
+                    if fewer < most
+                    else ""
+                )
             )
         if workers > 1 and split.total < (least := _caps.least_cap(overhead)):
             raise SettingsError(

@@ -15,7 +15,7 @@ USUAL_ERRORS = {
     "tensorflow": "ResourceExhaustedError",
     "jax": "RESOURCE_EXHAUSTED",
     "cupy": "OutOfMemoryError",
-    "onnx": "allocat",
+    "onnx": "BFCArena",
 }
 
 
@@ -51,8 +51,8 @@ def test_most_of_the_cap_is_left_for_data_and_then_comes_the_usual_error(run, fr
 
 @pytest.mark.parametrize("framework", ["tensorflow", "onnx"])
 def test_the_adapter_alone_holds_the_cap(run, framework):
-    steps = f"{framework}_libraries {framework}_fill"
-    assert run(steps, GPU_SHARE_GUARD="off")["data"] >= 512
+    settings = {"GPU_SHARE_MEMORY_LIMIT": "2GiB", "GPU_SHARE_GUARD": "off", "GPU_SHARE_STRICT": "true"}
+    assert run(f"{framework}_libraries {framework}_fill", "bare", **settings)["data"] >= 512
 
 
 @pytest.mark.parametrize("framework", USUAL_ERRORS)

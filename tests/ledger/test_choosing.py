@@ -167,6 +167,7 @@ def test_on_a_real_card_use_is_counted_once_and_a_waiter_follows_a_kill(tmp_path
         "GPU_SHARE_STATE_DIR": str(tmp_path),
         "PYTHONPATH": tests,
         "CUDA_VISIBLE_DEVICES": "0",
+        "GPU_SHARE_DEVICE_NAMES": "uuid",
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     run = [*GPU_SHARE, "run", "--memory", "60%", *tenant(4096)]

@@ -50,7 +50,7 @@ def test_the_largest_count_of_workers_that_is_named_does_work(tmp_path):
     """
     project = Project(tmp_path, None, test_it=code)
     refused = project.run("--gpu-memory", "4GiB", "-n", "64")
-    (most,) = re.findall(r"The largest count that works is -n (\d+)", refused.output)
+    (most,) = re.findall(r"The largest count that works is .* or -n (\d+)", refused.output)
     project.run("--require-gpu", "--gpu-memory", "4GiB", "-n", most, "--dist", "each").assert_passed(1)
 
 

@@ -143,6 +143,13 @@ def test_a_cap_that_cannot_work_stops_the_run_once(simulate, tmp_path, arguments
     assert not (tmp_path / "seen").exists()
 
 
+def test_too_many_workers_are_told_the_count_that_leaves_room_for_libraries(simulate, tmp_path):
+    result = Project(tmp_path, simulate(), test_it=FILL).run("--gpu-memory", "4GiB", "-n", "9")
+    assert (
+        "the context takes about 432 MiB. The largest count that works is -n 8, or -n 4 if" in result.output
+    )
+
+
 @pytest.mark.parametrize(
     ("holders", "waiters"), [(["-n1"], []), ([], ["-n1"])], ids=["alone", "with workers"]
 )
