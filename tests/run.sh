@@ -9,8 +9,20 @@ cd "$(dirname "$0")/.."
 if [ "${1:-}" = quick ]; then
     shift
     set -- -e lint,types,quick "$@"
+fi
+
+environments=tests,oldest
+previous=
+for word; do
+    [ "$previous" = -e ] && environments=$word
+    previous=$word
+done
+will_run() {
+    case ,$environments, in *,"$1",* | ,ALL,) true ;; *) false ;; esac
+}
+
 # The profiler's HTML page is tested in a real browser.
-elif ! command -v chromium >/dev/null && ! command -v chromium-browser >/dev/null && ! command -v google-chrome >/dev/null; then
+if will_run tests && ! command -v chromium >/dev/null && ! command -v chromium-browser >/dev/null && ! command -v google-chrome >/dev/null; then
     if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium
@@ -36,10 +48,6 @@ provide() {
     fi
     PATH=$PATH:$folder/bin
 }
-case " $* " in
-*" -e"*) chosen=$* ;;
-*) chosen=oldest ;;
-esac
-case $chosen in *oldest* | *ALL*) provide 3.10 ;; esac
-case $chosen in *between* | *ALL*) provide 3.13 ;; esac
+if will_run oldest; then provide 3.10; fi
+if will_run between; then provide 3.13; fi
 exec .venv-tox/bin/tox run "$@"
