@@ -1,9 +1,12 @@
+import functools
+import inspect
 import os
 import shutil
 import signal
 import tempfile
 
 import pytest
+from click import testing
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["rig.fixtures"]
@@ -12,6 +15,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+# click 8.1, our lowest, gives a command's stderr apart or in `output`. Later releases give both.
+if "mix_stderr" in inspect.signature(testing.CliRunner).parameters:
+    testing.CliRunner.__init__ = functools.partialmethod(testing.CliRunner.__init__, mix_stderr=False)
+    testing.Result.output = property(lambda result: result.stdout + result.stderr)
 
 
 # All tests in these need a framework, and some import it as they are collected. Others are marked one by one.
