@@ -16,7 +16,13 @@ concurrency:
 
 jobs:
   tests:
-    name: Tests on the simulated driver
+    name: Tests on the simulated driver (${{ matrix.name }})
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {name: newest and oldest versions, command: .ci/run}
+          - {name: versions in between, command: tests/run.sh -e between}
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
@@ -33,7 +39,7 @@ jobs:
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       # As root, since some tests change their user or make namespaces.
       - name: Test
-        run: sudo env CI=true "PATH=$PATH" sh .ci/run
+        run: sudo env CI=true "PATH=$PATH" sh ${{ matrix.command }}
 
   wheels:
     name: Build the wheels
