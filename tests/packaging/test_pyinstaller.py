@@ -96,3 +96,13 @@ def test_the_program_is_its_own_supervisor_which_ends_with_it(simulate, app, tmp
     [job] = json.loads(history)["jobs"]
     assert job["program"] == app.name
     assert job["outcome"] != "lost"
+
+
+def test_the_program_is_its_own_steward_and_so_gives_its_room_back(simulate, app, tmp_path):
+    gpu = simulate([3072])
+    ledger = {"GPU_SHARE_STATE_DIR": tmp_path}
+    idle = {"GPU_SHARE_RESERVE": "true", "GPU_SHARE_IDLE": "trim", "GPU_SHARE_IDLE_AFTER": "0.1s"}
+    assert gpu.start([app, "wait"], env=ledger | idle).stdout.readline()
+    run = [sys.executable, "-m", "gpu_share", "run", "--memory", "2GiB", "--timeout", "60"]
+    gpu.run([*run, "--", build.program("fill")], env=ledger)
+    assert 2200 < gpu.peak() <= 2048 + 300
