@@ -51,11 +51,16 @@ def request(mebibytes: int) -> Request:
     return Request({_devices.everything()[0]: mebibytes * MIB})
 
 
-def timed(*arguments: str, status: int = 0) -> float:
-    began = time.perf_counter()
+def timed(*arguments: str, status: int = 0) -> tuple[float, float]:
+    """The seconds that a `run` takes, on the clock and on a processor."""
+    began, before = time.perf_counter(), os.times()
     done = subprocess.run([*RUN, *arguments], check=False, capture_output=True)
     assert done.returncode == status, done.stderr
-    return time.perf_counter() - began
+    return time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def spelled(times: tuple[float, float]) -> str:
+    return f"{times[0]:.2f} s ({times[1]:.2f} of CPU)"
 
 
 def waiters(ledger: Ledger, given: argparse.Namespace) -> None:
@@ -106,14 +111,16 @@ def killed(ledger: Ledger, given: argparse.Namespace) -> None:
         for _ in range(given.killed):  # a killed job leaves its file, with no lock on it
             Path(ledger.folder.path, f"{os.urandom(8).hex()}.job").write_bytes(data)
         taken = timed("true")
-        print(f"run after {given.killed:,} killed {kind}: {taken:.2f} s, else {clean:.2f} (target: under 1)")
+        print(
+            f"run after {given.killed:,} killed {kind}: {spelled(taken)}, else {spelled(clean)} (target: under 1)"
+        )
 
 
 def stuck(ledger: Ledger, _: argparse.Namespace) -> None:
     clean = timed("true")
     with ledger.folder.locked():
         taken = timed("--timeout", "2", "true", status=1)
-    print(f"--timeout 2 on a stuck lock: {taken:.1f} s, of which {clean:.1f} to start (target: 2)")
+    print(f"--timeout 2 on a stuck lock: {spelled(taken)}; a free one: {spelled(clean)} (target: 2 more)")
 
 
 def measuring(ledger: Ledger, _: argparse.Namespace) -> None:

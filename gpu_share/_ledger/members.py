@@ -35,6 +35,7 @@ class Census:
         self.carried = functools.cache(carried)
         self.line = functools.cache(lambda pid: [each.pid for each in proc.ancestry(pid)])
         self.files = functools.cache(lambda pid: {path.rpartition("/")[2] for path in proc.open_files(pid)})
+        self._listings: dict[int, Listing] = {}
 
     @functools.cached_property
     def carriers(self) -> Mapping[str, list[int]]:
@@ -48,6 +49,12 @@ class Census:
     def _sessions(self) -> set[int]:
         return {each.session for each in self._living}
 
+    def listing(self, processes: Mapping[int, int]) -> "Listing":
+        """Made once for each list that the driver gave."""
+        if id(processes) not in self._listings:
+            self._listings[id(processes)] = Listing(processes, self)
+        return self._listings[id(processes)]
+
     def is_over(self, name: str, root: int) -> bool:
         """Whether a job has ended under a launcher that is stopped, and so cannot let go of its record."""
         first = proc.process(root, ended=True)
@@ -58,6 +65,27 @@ class Census:
         if first.session == root:
             return root not in self._sessions
         return all(each.parent != launcher.pid for each in self._living)
+
+
+class Listing:
+    """The processes on a card, so arranged that a job finds its own without looking at the others."""
+
+    def __init__(self, processes: Mapping[int, int], census: Census) -> None:
+        self._processes = processes
+        self._by_sign: dict[int | str | None, set[int]] = {}
+        for pid in processes:
+            line = census.line(pid)
+            names = {name for each in line for name in census.carried(each) if name}
+            signs: list[int | str] = [*line, *(names or census.files(pid))]
+            for sign in signs:
+                self._by_sign.setdefault(sign, set()).add(pid)
+        #: Whether each answer occurs, to the question whether a listed process exists here.
+        self.exist = {bool(census.line(pid)) for pid in processes}
+
+    def use_of(self, name: str, root: int | None) -> int | None:
+        """What the processes of a job hold; None if it has none here."""
+        pids = self._by_sign.get(name, set()) | self._by_sign.get(root, set())
+        return sum(self._processes[pid] for pid in pids) if pids else None
 
 
 @functools.lru_cache(maxsize=1)

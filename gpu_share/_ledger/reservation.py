@@ -9,7 +9,7 @@ from gpu_share import _devices, _env
 from gpu_share._devices import Card
 from gpu_share._devices.sampling import Sample
 from gpu_share._ledger import members, record, usage
-from gpu_share._ledger.folder import NAME, BusyError, Entry, Folder
+from gpu_share._ledger.folder import NAME, BusyError, Folder
 from gpu_share._ledger.record import LedgerError, Record
 from gpu_share._log import log
 from gpu_share._os import proc
@@ -99,15 +99,14 @@ class Reservation:
         if not self.descriptors:
             return
         self._refresh()
-        entry, used = Entry(self.name, self._record, 0), {}
-        census = members.census_of(int(sample.time))
+        census, used = members.census_of(int(sample.time)), {}
         for card in self.cards:
-            processes, memory = sample.processes.get(card), sample.memory(card)
-            found = usage.measure([entry], processes, memory.used if memory else 1, census)
-            if found:
-                used[card.uuid] = found[self.name]
-            elif self._is_idle(census):
-                used[card.uuid] = 0
+            processes, memory, use = sample.processes.get(card), sample.memory(card), None
+            if processes is not None:
+                listing = census.listing(processes)
+                use = usage.own_use(self.name, self._record.pid, listing, memory.used if memory else 1)
+            if use is not None or self._is_idle(census):
+                used[card.uuid] = use or 0
         self._say_if_outgrown(used)
         if used != self._record.used:
             self._update(patience=0.05, used=used)

@@ -3,13 +3,13 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpu_share import _devices
 from gpu_share._devices import Card
 from gpu_share._ledger.folder import Entry
-from gpu_share._ledger.members import Census
+from gpu_share._ledger.members import Census, Listing
 from gpu_share._ledger.placement import Holding, Space, account
 from gpu_share._os import proc
 from gpu_share._sizes import MIB
@@ -32,7 +32,7 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     holders = [entry for entry in entries if entry.record.held and card.uuid in entry.record.sizes]
     processes, memory = _devices.process_memory(card), _devices.memory(card)
     in_use = _less_bookkeeping(memory.used, processes or {}) if memory else 0
-    seen = measure(holders, processes, in_use, Census())
+    seen = measure(holders, processes, in_use)
     used = {entry.name: seen.get(entry.name, _reported(entry, card)) for entry in holders}
     # A nested job is part of its parent's reservation.
     outermost = [entry for entry in holders if entry.record.parent not in used]
@@ -43,13 +43,11 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     return Survey(replace(space, jobs=len(outermost), group=card.vendor), used)
 
 
-def measure(
-    holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int, census: Census
-) -> dict[str, int]:
+def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int) -> dict[str, int]:
     """The use of those jobs whose processes we can tell from here."""
     if processes is None or not holders:
         return {}
-    here = proc.namespace()
+    here, census = proc.namespace(), Census()
     local = [entry for entry in holders if here and entry.record.namespace == here]
     lines = {pid: census.line(pid) for pid in processes}
     by_name = {entry.name: entry for entry in holders}
@@ -68,7 +66,13 @@ def measure(
     return dict(used)
 
 
-def _lists_our_processes(exist: Sequence[bool], namespace: int) -> bool:
+def own_use(name: str, root: int | None, listing: Listing, in_use: int) -> int | None:
+    """`measure` for a launcher's own job, at a cost that does not grow with the other jobs."""
+    use = listing.use_of(name, root)
+    return 0 if use is None and (not in_use or _lists_our_processes(listing.exist, proc.namespace())) else use
+
+
+def _lists_our_processes(exist: Collection[bool], namespace: int) -> bool:
     """In a container, older drivers list the host's process IDs or none: finding nothing means nothing."""
     if namespace == proc.HOST_NAMESPACE:
         return any(exist) or not exist
