@@ -14,6 +14,7 @@ from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._ledger import Lease, Ledger
 from gpu_share._ledger.folder import STUCK_SECONDS
+from gpu_share._ledger.record import WORKING
 from gpu_share._log import log
 from gpu_share._page import Bound, Limits, Rule
 from gpu_share._page.folder import GUARD
@@ -50,32 +51,22 @@ def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | N
     cards = _cards(job, page)
     bound = Bound(Limit.everywhere(amount), f"gpu-share set --memory {amount}")
     sizes = _sizes(amount, cards)
+    # A card that admits one process is held whole.
+    room = {card.uuid: sizes[card.uuid] for card in cards if job.entry and not card.exclusive}
     with contextlib.ExitStack() as stack:
-        lease = (
-            stack.enter_context(Lease(os.path.join(ledger.folder.path, job.entry.name)))
-            if job.entry
-            else None
-        )
-        # A card that admits one process is held whole.
-        held = {card.uuid: sizes[card.uuid] for card in cards if not card.exclusive}
-        # Once a job has rested or grown, its own helper makes the ledger follow the page.
-        is_ahead = False
-        if lease and (record := lease.record).cap:
-            is_ahead = any(size > record.sizes[uuid] for uuid, size in held.items())
-            lease = None
-        if job.entry:
-            _refuse_below_nested(ledger, job, held)
-        if lease and any(size > record.sizes[uuid] for uuid, size in held.items()):
-            stack.enter_context(lease.grow(held, optional=True)).wait(timeout)
-        _rewrite(page, bound, cards)
+        lease = job.entry and stack.enter_context(Lease(os.path.join(ledger.folder.path, job.entry.name)))
+        _refuse_below_nested(ledger, job, room)
+        has_room = not lease or _reserve(lease, room, timeout)
+        _rewrite(page, bound, room, cards)
         is_pending = _trim(page, cards)
-        if lease and any(size < record.sizes[uuid] for uuid, size in held.items()):
-            lease.cut(held)
+        if lease and any(size < lease.sizes[uuid] for uuid, size in room.items()):
+            # Once a job has rested or grown, its steward makes the ledger follow the page.
+            lease.cut({} if lease.record.cap else room)
     _say_what_cannot_follow(job, page, sizes, cards)
     shown = " and ".join(dict.fromkeys(map(mib, sizes.values())))
     if is_pending:
         return f"is cut to {shown}, pending: it still holds more, and gets nothing new until it is below that"
-    return f"has a cap of {shown}" + (", and waits for that room when it needs it" if is_ahead else "")
+    return f"has a cap of {shown}" + ("" if has_room else ", and waits for that room when it works again")
 
 
 def with_cap(limits: Limits, bound: Bound, in_force: Collection[str]) -> Limits:
@@ -134,6 +125,17 @@ def _sizes(amount: Amount, cards: Sequence[Card]) -> dict[str, int]:
     return sizes
 
 
+def _reserve(lease: Lease, room: Mapping[str, int], timeout: float | None) -> bool:
+    """Wait for the room, so that the job need not. False if it rests or is parked, and so should hold none."""
+    record = lease.record
+    if record.state != WORKING:
+        return False
+    if any(size > record.sizes[uuid] for uuid, size in room.items()):
+        with lease.grow(room, optional=True) as growth:
+            growth.wait(timeout)
+    return True
+
+
 def _refuse_below_nested(ledger: Ledger, job: KnownJob, sizes: Mapping[str, int]) -> None:
     inside = [e.record for e in ledger.entries() if job.entry and e.record.parent == job.entry.name]
     for uuid, size in sizes.items():
@@ -144,7 +146,7 @@ def _refuse_below_nested(ledger: Ledger, job: KnownJob, sizes: Mapping[str, int]
             )
 
 
-def _rewrite(page: Reading, bound: Bound, cards: Sequence[Card]) -> None:
+def _rewrite(page: Reading, bound: Bound, room: Mapping[str, int], cards: Sequence[Card]) -> None:
     """A process with settings of its own has a page of its own, which repeats the caps of each process."""
     inner = [
         each
@@ -154,7 +156,10 @@ def _rewrite(page: Reading, bound: Bound, cards: Sequence[Card]) -> None:
     for reading in (*inner, page):
         try:
             with pages.opened(reading.folder) as opened:
-                opened.change(with_cap(opened.limits, bound, _in_force(reading, cards)))
+                limits = with_cap(opened.limits, bound, _in_force(reading, cards))
+                opened.change(
+                    limits.with_room({**dict(limits.room.sizes), **room}) if limits.room else limits
+                )
         except (OSError, ValueError) as error:
             if reading is page:
                 raise GpuShareError(f"the job's cap cannot be changed; has it ended? ({error})") from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpu_share._ledger.record import page_mark
-from gpu_share._os.descriptors import is_byte_locked
+from gpu_share._os.descriptors import has_range_locks
 from gpu_share._page import Limits, Page, folder
 from gpu_share._page.members import Member, Totals
 
@@ -43,7 +43,9 @@ def read(path: str) -> Reading | None:
         is_plain = all(stat.S_ISREG(file.st_mode) for file in files) and files[1].st_size < _LONGEST_LIMITS
         if is_plain and folder.is_held(path):
             with opened(path) as page:
-                living = [m for slot, m in enumerate(page.members()) if is_byte_locked(page.descriptor, slot)]
+                living = [
+                    m for slot, m in enumerate(page.members()) if has_range_locks(page.descriptor, slot, 1)
+                ]
                 return Reading(path, os.lstat(path).st_uid, page.limits, living, page.totals())
     return None
 

@@ -70,9 +70,3 @@ def unlock_and_close(descriptor: int) -> None:
     with contextlib.suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_UN)
     os.close(descriptor)
-
-
-def is_byte_locked(descriptor: int, byte: int) -> bool:
-    """Whether anybody else has locked this byte of the file."""
-    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, byte, 1, 0))
-    return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)

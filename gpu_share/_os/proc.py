@@ -41,8 +41,8 @@ class Process:
 
     @property
     def is_stopped(self) -> bool:
-        """By a signal, as after Ctrl-Z."""
-        return self.state == b"T"
+        """Suspended, as after Ctrl-Z, or held by a debugger."""
+        return self.state in b"Tt"
 
     @property
     def since(self) -> float:
@@ -101,7 +101,8 @@ def is_running(known: str) -> bool:
 
 def is_stopped(pid: int) -> bool:
     """Whether a process is suspended, or held by a debugger."""
-    return read(f"/proc/{pid}/stat").rpartition(b")")[2][1:2] in (b"T", b"t")
+    found = process(pid)
+    return bool(found and found.is_stopped)
 
 
 def ancestry(pid: int) -> list[Process]:
