@@ -52,11 +52,7 @@ def guarded(built, monkeypatch):
             unified,
             retain and parse_amount(retain, zero=True),
         )
-        environ = gpu.env(
-            ASAN_OPTIONS="detect_leaks=0",
-            TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0",
-            **dict(env),
-        )
+        environ = gpu.env(**OPTIONS, **dict(env))
         program = built / ("linked-client" if way == "linked" else "client")
         argv = [*FIXED_ADDRESSES, program, way if way.startswith("lib") else "libcuda.so.1"]
         return Client(gpu.start(argv, env=guard.environment(config, environ)), way)

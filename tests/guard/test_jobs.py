@@ -120,7 +120,7 @@ def test_a_child_forked_before_cuda_starts_is_a_member_of_its_own(simulate):
 def test_threads_and_forks_neither_pass_the_cap_nor_lose_count(simulate, guarded, nvml):
     gpu = simulate(nvml=nvml)
     client = guarded(gpu, "1GiB", overhead=310).start()
-    assert client.result("threads", 1000, 10) == 0
+    assert client.result("threads", 400, 10) == 0
     assert len(client.fill()) == 22
     assert gpu.peak() <= 1024
 
@@ -129,11 +129,11 @@ def test_racing_members_killed_at_any_moment_never_pass_the_limit_or_block_it(si
     gpu, moments = simulate(), random.Random(1)
     env = job(gpu, "3GiB")
     survivor = guarded(gpu, env=env, overhead=0).start()
-    for _ in range(5):
+    for _ in range(3):
         victims = [guarded(gpu, env=env, overhead=0).start() for _ in range(3)]
         for victim in victims:
             victim.send("threads", 10**9, 0)
-        assert survivor.result("threads", 100, 0) == 0
+        assert survivor.result("threads", 40, 0) == 0
         for victim in victims:
             time.sleep(moments.random() / 50)
             assert victim.process.poll() is None

@@ -12,11 +12,13 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 GUARD = "gpu_share_adapters/guard"
+# These tests never run what they build, and optimising is most of their time.
+QUICK_CC = """sh -c 'exec cc "$@" -O0' cc"""
 
 
 def build(kind, source, **variables):
     code = f"from setuptools import build_meta; print(build_meta.build_{kind}('dist'))"
-    command, environ = [sys.executable, "-c", code], {**os.environ, **variables}
+    command, environ = [sys.executable, "-c", code], {**os.environ, "CC": QUICK_CC, **variables}
     done = subprocess.run(command, cwd=source, env=environ, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return source / "dist" / done.stdout.split()[-1]
