@@ -40,7 +40,7 @@ static Function find(const char *symbol) {
 #define CALL(symbol, a, b, c) find(symbol)((uint64_t)(a), (uint64_t)(b), (uint64_t)(c), 0, 0, 0)
 
 static Handle context;
-static uint64_t rounds;
+static uint64_t rounds, longest_pause;
 static atomic_int faults;
 
 /* Allocate and free at random, plainly and from the pool, asking for more than a small cap allows. */
@@ -53,6 +53,7 @@ static void *churn(void *seed_argument) {
     if (held[at] && CALL(at % 4 ? "cuMemFree_v2" : "cuMemFreeAsync", held[at], 0, 0)) faults++;
     held[at] = 0;
     if (round >= rounds) continue;
+    if (longest_pause && rand_r(&seed) % 4 == 0) usleep((unsigned)rand_r(&seed) % (unsigned)longest_pause);
     int size = at % 3 ? (1 + rand_r(&seed) % 96) * MIB : 1 + rand_r(&seed) % MIB;
     int result = CALL(at % 4 ? "cuMemAlloc_v2" : "cuMemAllocAsync", &held[at], size, 0);
     if (result && result != OUT_OF_MEMORY) faults++;
@@ -72,9 +73,10 @@ static void fork_and_call(void) {
   if (wait(&status) < 0 || status) faults++;
 }
 
-static int run_threads(uint64_t round_count, uint64_t forks) {
+static int run_threads(uint64_t round_count, uint64_t forks, uint64_t microseconds) {
   pthread_t threads[THREADS];
   rounds = round_count;
+  longest_pause = microseconds;
   CALL("cuCtxGetCurrent", &context, 0, 0);
   for (uintptr_t i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, churn, (void *)i);
   while (forks--) fork_and_call();
@@ -97,7 +99,7 @@ static int run_retainers(uint64_t address) {
 
 static int perform(const char *symbol, const uint64_t *a) {
   if (!strcmp(symbol, "retainers")) return run_retainers(a[0]);
-  if (!strcmp(symbol, "threads")) return run_threads(a[0], a[1]);
+  if (!strcmp(symbol, "threads")) return run_threads(a[0], a[1], a[2]);
   if (strcmp(symbol, "fork")) return find(symbol)(a[0], a[1], a[2], a[3], a[4], a[5]);
   pid_t child = fork();
   while (!child) pause();

@@ -62,10 +62,10 @@ def test_a_job_that_has_no_cap_on_a_card_is_told_so(site):
     assert "GPU 0 has no cap: --memory 1=2GiB leaves it out" in partly.stderr
 
 
-def test_a_job_that_outgrows_its_reservation_is_told_so(site):
+def test_without_the_guard_a_job_that_outgrows_its_reservation_is_told_so(site):
     twins = ["sh", "-c", 'cat | "$@" | "$@"', "sh", *tenant(1500)]
-    job = site.start(*twins, env={"GPU_SHARE_MEMORY_LIMIT": "2GiB"})
-    assert "the job uses 3,000 MiB but has reserved 2,048 MiB" in job.stderr.readline()
+    job = site.start(*twins, env={"GPU_SHARE_MEMORY_LIMIT": "2GiB", "GPU_SHARE_GUARD": "off"})
+    assert any("the job uses 3,000 MiB but has reserved 2,048 MiB" in line for line in job.stderr)
 
 
 def test_without_a_gpu_the_job_runs_on_the_cpu_and_says_so_unless_one_is_required(site):

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -33,7 +32,7 @@ def test_installed_from_a_git_url_the_variable_alone_caps_pytorch(simulate, tmp_
     venv.create(tmp_path / "venv", symlinks=True)
     python, [packages] = tmp_path / "venv/bin/python", (tmp_path / "venv/lib").glob("*/site-packages")
     # The dependencies come from this environment; its own .pth files are not run from there.
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "dependencies.pth").write_text("\n".join(p for p in sys.path if p.endswith("-packages")))
     install = [
         python,
         "-m",

@@ -210,3 +210,31 @@ def test_the_cluster_listens_on_loopback_only(cluster):
                 servers = (each for each in process.net_connections() if each.status == psutil.CONN_LISTEN)
                 listening |= {server.laddr.ip.removeprefix("::ffff:") for server in servers}
     assert listening == {"127.0.0.1"}
+
+
+def test_an_idle_actor_is_parked_for_a_job_outside_ray_and_wakes_at_its_next_call(cluster):
+    before, after = drive(
+        cluster,
+        """
+        import subprocess
+        idle = {"GPU_SHARE_IDLE": "park", "GPU_SHARE_IDLE_AFTER": "0.1s"}
+
+        @gpu_share.ray.remote(gpu_memory="6GiB", runtime_env={"env_vars": idle})
+        class Model:
+            def work(self):
+                cuda.start()
+                cuda.free(cuda.allocate(5000))
+                return os.getpid()
+
+        model = Model.remote()
+        before = ray.get(model.work.remote())
+        there = {"SIMULATED_GPU": sys.argv[1], "GPU_SHARE_STATE_DIR": f"{sys.argv[1]}/ledger"}
+        whole_card = [sys.executable, "-m", "gpu_share", "run", "--memory", "8GiB", "--timeout", "120", "true"]
+        subprocess.run(whole_card, env=os.environ | there, check=True)
+        print(json.dumps([before, ray.get(model.work.remote())]))
+        """,
+        str(cluster.large.folder),
+    )
+    assert before == after
+    assert before in {event.pid for event in cluster.large.events("cuCheckpointProcessRestore")}
+    assert cluster.large.mistakes() == []

@@ -3,6 +3,8 @@
 import os
 import select
 
+import psutil
+
 from gpu_share._sizes import MIB
 from ledger.site import GPU_SHARE, Site, eventually
 
@@ -29,16 +31,17 @@ class Floor(Site):
         except AssertionError:
             assert self.held() == list(held)
 
+    def processes(self):
+        """Whatever runs on this machine's cards, helpers included."""
+        everything = psutil.process_iter(["environ", "cmdline", "name"])
+        return [
+            each
+            for each in everything
+            if (each.info["environ"] or {}).get("SIMULATED_GPU") == str(self.gpu.folder)
+        ]
+
     def stewards(self):
-        found = []
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            try:
-                with open(f"/proc/{pid}/comm") as name, open(f"/proc/{pid}/environ", "rb") as variables:
-                    if name.read() == "gpu-share-room\n" and bytes(self.gpu.folder) in variables.read():
-                        found.append(int(pid))
-            except OSError:
-                continue
-        return found
+        return [each.pid for each in self.processes() if each.info["name"] == "gpu-share-room"]
 
 
 def hears(process, words):

@@ -1,0 +1,57 @@
+"""A parked job comes back, whatever has happened to its page, its ledger or its steward."""
+
+import os
+import shutil
+import signal
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from gpu_share._page import Page
+from sharing.floor import ends, hears
+
+
+def page_of(worker):
+    return psutil.Process(worker.pid).environ()["_GPU_SHARE_JOB"]
+
+
+@pytest.mark.parametrize("steward", ["stays", pytest.param("is killed", marks=pytest.mark.framework)])
+@pytest.mark.parametrize("lost", ["page", "ledger"])
+def test_a_job_whose_files_are_removed_while_it_is_parked_waits_wakes_and_parks_again(floor, lost, steward):
+    site = floor()
+    worker = site.worker("2GiB", "park", keeps=700)
+    other = site.worker("4GiB")  # it uses little, so only the ledger keeps the first from waking
+    site.reaches(("parked", 0), ("working", 4096))
+    shutil.rmtree(page_of(worker) if lost == "page" else site.folder, ignore_errors=True)
+    for pid in site.stewards() if steward == "is killed" else ():
+        os.kill(pid, signal.SIGKILL)
+
+    worker.send("work 900 1")
+
+    assert worker.answer(2) is None
+    ends(other)
+    assert worker.answer() == "ok 1"
+    site.reaches(("resting", 1002))
+    ends(site.worker("4GiB"))
+    assert worker.ask("work 900 1") == 2
+
+
+@pytest.mark.parametrize("strict", ["false", "true"])
+def test_without_a_steward_a_parked_job_says_so_and_wakes_only_into_real_room(floor, strict):
+    site = floor()
+    worker = site.worker("2GiB", "park", keeps=700, env={"GPU_SHARE_STRICT": strict})
+    other = site.worker("4GiB", keeps=3500)
+    page = Page(page_of(worker))
+    page.change(replace(page.limits, room=page.limits.room._replace(steward=("/absent/python",))))
+    for pid in site.stewards():
+        os.kill(pid, signal.SIGKILL)
+
+    worker.send("work 0 1")
+
+    hears(worker.process, "the helper that reserves cannot be started")
+    assert worker.answer(60 if strict == "true" else 0.3) == ("error 2" if strict == "true" else None)
+    assert site.gpu.checkpointed() == {worker.pid}
+    ends(other)
+    if strict == "false":
+        assert worker.answer() == "ok 1"
