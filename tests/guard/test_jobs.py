@@ -8,7 +8,7 @@ import time
 import pytest
 
 from gpu_share._page.members import slot_offset
-from guard.client import Refused, default_pool, plain
+from guard.client import OUT, OUT_OF_MEMORY, Refused, default_pool, plain
 
 
 @pytest.mark.parametrize("nvml", ["works", "foreign"])
@@ -159,3 +159,16 @@ def test_a_new_member_leaves_the_slot_of_a_dying_one_alone(simulate, guarded, jo
         members.seek(slot_offset(0))
         members.write(slot)
     assert guarded(gpu, env=env, overhead=0).start().memory_info()[0] == 448
+
+
+@pytest.mark.parametrize(("context", "room", "result"), [(300, 348, 0), (700, 548, OUT_OF_MEMORY)])
+def test_a_new_member_needs_room_for_the_context_that_a_sibling_has_measured(
+    simulate, guarded, job, context, room, result
+):
+    gpu = simulate(context=context)
+    env = job(gpu, "2GiB")
+    guarded(gpu, env=env).start().allocate(2048 - context - room)
+    late = guarded(gpu, env=env)
+    late.call("cuInit", 0)
+    assert late.result("cuDevicePrimaryCtxRetain", OUT, 0) == result
+    assert gpu.peak() <= 2048

@@ -132,7 +132,8 @@ def test_each_program_gets_its_own_cap_in_any_language_and_at_any_depth(desk):
         "fill-by-rpath": [UNCAPPED],
     }
     done = desk.command("run", "sh", "-c", "\n".join(lines))
-    assert (done.stdout.split(), done.stderr) == ([cap for caps in lines.values() for cap in caps], "")
+    assert done.stdout.split() == [cap for caps in lines.values() for cap in caps]
+    assert [line for line in done.stderr.splitlines() if "refused the job memory" not in line] == []
 
 
 def test_the_environment_outranks_an_override_in_the_file_for_c_as_for_python(desk):

@@ -32,6 +32,11 @@ def test_both_queries_show_the_cap_at_any_depth_of_the_job(desk):
     assert (done.stdout.splitlines(), done.stderr) == ([CAP] * 4, "")
 
 
+def test_nvml_by_its_full_path_or_without_a_version_shows_the_cap_too(desk):
+    done = desk.shell(f"smi 2 {desk.gpu.driver_folder}/libnvidia-ml.so.1; smi 2 libnvidia-ml.so")
+    assert done.stdout.splitlines() == [CAP, CAP]
+
+
 def test_nvml_view_card_shows_the_card_and_the_cap_still_holds(desk):
     done = desk.shell("smi 1; smi 2; fill", env={"GPU_SHARE_NVML_VIEW": "card"})
     assert done.stdout.splitlines() == [CARD, CARD, "1728"]

@@ -108,6 +108,19 @@ Bytes job_claims(const Job *job) {
   return sum;
 }
 
+/* One word, so that a size is never read with another card: part of the UUID, and the MiB in the lowest bits. */
+#define CONTEXT_MEBIBYTES ((uint64_t)0xffff)
+static uint64_t card_mark(const Job *job) { return (job->card[0] ^ job->card[1]) & ~CONTEXT_MEBIBYTES; }
+
+void job_note_context(Job *job, Bytes size) {
+  if (job->members) job->members->context = card_mark(job) | (uint64_t)lower(round_up((uint64_t)size, MIB) / MIB, CONTEXT_MEBIBYTES);
+}
+
+Bytes job_context(const Job *job) {
+  uint64_t word = job->members ? job->members->context : 0;
+  return (word & ~CONTEXT_MEBIBYTES) == card_mark(job) ? (Bytes)(word & CONTEXT_MEBIBYTES) * MIB : 0;
+}
+
 void job_reap(Job *job, void *card) {
   for (int at = 0, end = job_slots_in_use(job); at < end; at++) {
     Slot *slot = &job->members->slots[at];

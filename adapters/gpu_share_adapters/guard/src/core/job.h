@@ -31,4 +31,7 @@ bool job_is_neighbour(const Job *job, const Slot *slot);
 bool job_slot_is_owned(const Job *job, const Slot *slot);
 /* Free the slots of processes that have ended. `card` is NVML's handle, or NULL. */
 void job_reap(Job *job, void *card);
+/* What a new context took on this card in any member, or 0 if that is not known. */
+Bytes job_context(const Job *job);
+void job_note_context(Job *job, Bytes size);
 void job_after_fork(Job *joined);

@@ -36,7 +36,9 @@ typedef struct {
   _Atomic uint64_t trims;         /* counts the requests to give caches back */
   _Atomic uint32_t managed;       /* the reservation may be less than the job was admitted with */
   _Atomic uint32_t notes, notes_said;
-  char spare[28], note[NOTES][NOTE_SIZE]; /* from the steward, for a member to say */
+  char spare[20];
+  _Atomic uint64_t context;    /* the last that was measured; see job_note_context */
+  char note[NOTES][NOTE_SIZE]; /* from the steward, for a member to say */
   Slot slots[SLOTS];
 } Members;
 _Static_assert(sizeof(Members) == 1024 + SLOTS * 128, "as in members.py");

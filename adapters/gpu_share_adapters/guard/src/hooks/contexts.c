@@ -18,6 +18,7 @@ static bool primary_is_active(int index) {
 /* The guess may be too high, so it only keeps a context from a job whose other processes left no room. */
 static bool claim_context(Device *device) {
   Bytes guess = device->limits.overhead > 0 ? lower(device->limits.overhead, device->context_guess) : device->context_guess;
+  for (Job *job = device->joined; job; job = job->next) guess = job_context(job) ?: guess;
   if (!budget_claim(device, lower(guess, device->limits.cap))) return false;
   if (device_is_capped(device)) nvml_start();
   return true;
@@ -37,6 +38,7 @@ static bool confirm_context(Device *device, Bytes used, Handle context) {
   launches_note_context();
   attendant_start();
   bool fits = budget_confirm(device, used);
+  for (Job *job = device->joined; job && !used && device->measured; job = job->next) job_note_context(job, device->first_context);
   if (!fits && !used && device_used(device) > device->limits.cap)
     fprintf(stderr, "gpu-share: the cap of %" PRId64 " MiB on GPU %d is below the %" PRId64 " MiB that a context takes there; raise it\n",
             device->limits.cap / MIB, device->index, round_up((uint64_t)device_used(device), MIB) / MIB);

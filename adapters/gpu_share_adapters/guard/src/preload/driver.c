@@ -111,9 +111,23 @@ __attribute__((noinline)) static const char *in_front_of(const char *path, int m
   return path;
 }
 
+/* The job's NVML by its full path, or by the name without a version, would lead past the view. */
+static const char *view_for(const char *path) {
+  static char kept[PATH_MAX + sizeof NVML_FILE];
+  char asked[PATH_MAX], file[sizeof kept], usual[PATH_MAX];
+  preload_ready();
+  char *name = stpcpy(stpcpy(file, page_folder), "/");
+  stpcpy(name, NVML_FILE);
+  if (!strcmp(path, VIEW_FILE) || !realpath(file, usual)) return path;
+  if (strchr(path, '/') && !(realpath(path, asked) && !strcmp(asked, usual))) return path;
+  stpcpy(name, VIEW_FILE);
+  return strcpy(kept, file); /* every thread writes the same */
+}
+
 /* A library's RPATH may lead to the driver's folder, unless the guard already answers to that name. */
 __attribute__((noinline)) static const char *prepared(const char *path, int mode) {
   if (names_driver(path)) return in_front_of(path, mode);
+  if (!strncmp(base_name(path), VIEW_FILE, strlen(VIEW_FILE) - 2)) return view_for(path);
   if (strchr(path, '/') && !(mode & RTLD_NOLOAD) && links_to_driver(path)) in_front_of(GUARD_FILE, mode);
   return path;
 }
