@@ -154,7 +154,7 @@ class Bench:
     def side_by_side(self, work: Callable[[Case], Any], cases: list[Case]) -> list[Any]:
         """A peer may find its process in NVML by watching for a new one, so nothing else starts beside it."""
         done = {}
-        with self.watching(), ThreadPoolExecutor(len(cases)) as pool:
+        with self.watching(), ThreadPoolExecutor(len(cases) or 1) as pool:
             for is_peer in (False, True):
                 places = [place for place, case in enumerate(cases) if (case.mode == PEER) == is_peer]
                 done |= dict(zip(places, pool.map(work, [cases[place] for place in places]), strict=True))

@@ -7,6 +7,7 @@ Needs PyTorch, torchvision, kraken, TensorFlow, JAX, CuPy, ONNX, ONNX Runtime an
 
 import functools
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -38,7 +39,8 @@ LIBRARIES = (
     "rapidocr",
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_PEER_ATTEMPTS = 4
+_PEER_ATTEMPTS = 12
+_measuring = threading.Lock()
 
 
 def case(steps: str, mode: str = PRODUCT, cap: int = 2048, name: str = "", **variables: str) -> Case:
@@ -46,11 +48,22 @@ def case(steps: str, mode: str = PRODUCT, cap: int = 2048, name: str = "", **var
     return Case(name or steps, mode, command, _ONE_THREAD | variables, cap)
 
 
+@functools.cache
+def context(bench: Bench, mode: str = PRODUCT) -> int:
+    """The MiB that a new context takes."""
+    return int(bench.run(case("context", mode)).answer["taken"])
+
+
 def run(bench: Bench, given: Case) -> Result:
     variables = given.variables | {"PAGE": str(bench.folder / "page.png")}
     if given.mode != PEER:
         return bench.run(replace(given, variables=variables))
-    variables |= {"TURNS": str(bench.folder / "turns"), "CAP": str(given.cap)}
+    with _measuring:
+        variables |= {
+            "TURNS": str(bench.folder / "turns"),
+            "CAP": str(given.cap),
+            "CONTEXT": str(context(bench)),
+        }
     in_turn = replace(
         given, command=[*given.command[:2], "take_turn", *given.command[2:]], variables=variables
     )
@@ -132,7 +145,7 @@ def show_answers(bench: Bench, cases: list[Case]) -> None:
         words = (f"{key} {str(value)[:48]!r}" for key, value in result.answer.items())
         return replace(result, answer={"end": ", ".join(words) or "runs"})
 
-    show_peaks(cases, [*map(worded, run_all(bench, cases))] if cases else [])
+    show_peaks(cases, [*map(worded, run_all(bench, cases))])
 
 
 def data(bench: Bench, options: Namespace) -> None:
@@ -178,11 +191,9 @@ def reserves(bench: Bench, options: Namespace) -> None:
     fixed = {"GPU_SHARE_OVERHEAD": f"{overhead}MiB", "GPU_SHARE_ALLOW_GROWTH": "false"}
     cases = [case(steps, mode, share + overhead, **fixed) for steps in LIBRARIES for mode in (PRODUCT, LEAN)]
     cases = chosen(cases, options)
-    results = run_all(bench, [case("context", mode) for mode in (PRODUCT, LEAN)] + cases)
-    contexts = {mode: results.pop(0).answer["taken"] for mode in (PRODUCT, LEAN)}
-    print(f"a context: {contexts[PRODUCT]} MiB, and {contexts[LEAN]} with LEAN_CONTEXT")
-    for each, result in zip(cases, results, strict=True):
-        taken = result.peak - share - contexts[each.mode]
+    print(f"a context: {context(bench)} MiB, and {context(bench, LEAN)} with LEAN_CONTEXT")
+    for each, result in zip(cases, run_all(bench, cases), strict=True):
+        taken = result.peak - share - context(bench, each.mode)
         print(
             f"{each.name:40} {each.mode:10} {result.end + result.errors[-300:] if result.status else taken}"
         )

@@ -322,7 +322,7 @@ def take_turn() -> None:
     with open(os.environ["TURNS"], "a") as turns:
         fcntl.flock(turns, fcntl.LOCK_EX)
         seen = context()
-    if seen["card"] != int(os.environ["CAP"]) or not seen["taken"]:
+    if seen["card"] != int(os.environ["CAP"]) or seen["taken"] < 0.9 * int(os.environ["CONTEXT"]):
         print(f"the peer does not limit this process, or has missed its context: {seen}", file=sys.stderr)
         sys.exit(PEER_MISSED_IT)
 
