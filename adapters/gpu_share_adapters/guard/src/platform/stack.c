@@ -60,7 +60,7 @@ static bool sleeps_in(const struct dl_phdr_info *library, int tasks, const char 
   Stack stack = {.depth = NEAREST_WORDS};
   struct iovec ours = {stack.frames, NEAREST_WORDS * sizeof(void *)}, theirs = {NULL, ours.iov_len};
   return sscanf(text, "%*s %*s %*s %*s %*s %*s %*s %p", &theirs.iov_base) == 1 &&
-         syscall(SYS_process_vm_readv, getpid(), &ours, 1, &theirs, 1, 0) > 0 && is_on_stack(library, &stack);
+         process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) > 0 && is_on_stack(library, &stack);
 }
 
 Sleepers stack_sleepers(void) {
