@@ -34,6 +34,7 @@ class Parking:
         self._probe: Probe | None = None
         self._not_before = self._obeyed_by = 0.0
         self._ordered: dict[int, int] = {}
+        self._peaks = host_room.Peaks()
 
     @property
     def is_probing(self) -> bool:
@@ -56,7 +57,7 @@ class Parking:
         """Give the order, unless something stands against it just now."""
         seats = _on_the_cards(seats)
         members = [member for _, member in seats]
-        reason = host_room.objection(members, self._desk.page.outermost)
+        reason = host_room.objection(members, self._desk.page.outermost, self._peaks)
         if reason:
             self._say(reason, once_for="host RAM")
         if reason or any(proc.is_stopped(member.pid) for member in members):
@@ -65,6 +66,7 @@ class Parking:
         self._ordered = {number: member.idle_since for number, member in seats}
         transfer = sum(member.held for member in members) / _SLOWEST_BYTES_PER_SECOND
         self._obeyed_by = time.monotonic() + _OBEY_SECONDS + transfer
+        self._peaks.note_parking(members)
         self._desk.order_parking(seats)
 
     def is_under_way(self, seats: Sequence[Seat]) -> bool:

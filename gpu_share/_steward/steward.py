@@ -193,10 +193,10 @@ class Steward:
         sizes = terms.sizes if keeps_for > 0 else needs.sizes(members, terms)
         state = State.WORKING if keeps_for > 0 else needs.state(members)
         idle_since = max((member.idle_since for member in started), default=0) / 1e9
-        standing = sizes, state, idle_since, parking.is_possible(seats), terms
+        cap = needs.sizes(members, terms, started) if started else terms.sizes
+        standing = sizes, state, idle_since, parking.is_possible(seats), terms, cap
         # Nested jobs keep the lease from shrinking for as long as they last.
         if standing != self._settled or not needs.covers(sizes, self._held):
-            cap = needs.sizes(members, terms, started) if started else terms.sizes
             lease.settle(
                 sizes, state=state.name.lower(), idle_since=idle_since, parkable=standing[3], cap=cap
             )

@@ -127,9 +127,9 @@ for line in sys.stdin:
 """
 
 
-def python_worker(site):
+def python_worker(site, **variables):
     job = site.start(
-        "--memory", "2GiB", "--idle", "park", "--", sys.executable, "-S", "-c", PROGRAM, env=SOON
+        "--memory", "2GiB", "--idle", "park", "--", sys.executable, "-S", "-c", PROGRAM, env=SOON | variables
     )
     job.member = int(job.stdout.readline())
     return job
@@ -151,6 +151,40 @@ def test_a_forked_child_keeps_its_parent_from_being_parked_for_as_long_as_it_liv
 
     assert waiter.stdout.readline()
     assert site.gpu.checkpointed() == {job.member}
+
+
+REQUEST = "prepared = b'x' * (200 << 20); del prepared; cuda.synchronize()"
+
+
+def test_a_job_whose_next_request_would_pass_its_ram_limit_while_parked_is_not_parked(floor):
+    site = floor(context=200, checkpoints=Checkpoints(ram=1))
+    job = python_worker(site, GPU_SHARE_HOST_MEMORY_LIMIT="380MiB")
+    does(job, REQUEST)
+    site.queue("4GiB")
+
+    hears(job, "beside the most that it has needed")
+
+    assert site.gpu.checkpointed() == set()
+
+
+def test_an_earlier_copy_in_host_ram_does_not_count_as_the_jobs_own_need(floor):
+    site = floor(context=200, checkpoints=Checkpoints(ram=1))
+    job = python_worker(site, GPU_SHARE_HOST_MEMORY_LIMIT="380MiB")
+    for _ in range(2):
+        ends(site.worker("4GiB"))
+        assert site.gpu.checkpointed() == {job.member}
+        does(job, "cuda.synchronize()")
+
+
+def test_a_parked_jobs_new_cap_is_what_the_ledger_shows_and_what_it_wakes_to(floor):
+    site = floor()
+    worker = site.worker("2GiB", "park", keeps=700)
+    ends(park(site, worker))
+
+    site.command("set", site.status()["jobs"][0]["id"], "--memory", "1536MiB")
+
+    eventually(lambda: [*site.records()[0].cap.values()] == [1536 << 20])
+    assert worker.ask("room") == 1536 - 1002
 
 
 def test_a_call_that_passes_no_gate_wakes_the_process_too(floor):

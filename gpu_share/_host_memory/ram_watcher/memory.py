@@ -28,6 +28,12 @@ def held(pid: int) -> tuple[int, int]:
     return resident + _total(status, b"VmSwap"), _total(status, b"RssShmem")
 
 
+def most_held(pid: int) -> int:
+    """About the most that `held` has come to, in all: the kernel keeps that only with the files' pages."""
+    status = _status(pid)[1]
+    return max(0, _total(status, b"VmHWM") - _total(status, b"RssFile"))
+
+
 def share(pid: int) -> int | None:
     """The private bytes, with each page divided among its holders. The kernel walks every page for this."""
     where, status = _status(pid)
