@@ -171,8 +171,8 @@ def measure(trial: Trial, say: Callable[[str], None]) -> None:
         say(trial.idle_cost())
         burst = [seconds for seconds, _ in pool.map(trial.ask, range(options.workers))]
         say(f"A request to every worker at once: the last answer came after {max(burst):.1f} s")
+        times = trial.traffic()
         say(cycled.result())
-    times = trial.traffic()
     resident = trial.side_by_side()
     print(f"\n{'Request, ms':52} {'n':>4} {'median':>10} {'99th':>10}")
     figures(f"{options.workers} workers in {options.budget}", times["all"])

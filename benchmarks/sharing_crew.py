@@ -16,7 +16,7 @@ from gpu_share import _devices
 
 RUN = [sys.executable, "-m", "gpu_share", "run"]
 _TELLS = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
-_LONGEST_ANSWER = 120
+_LONGEST_ANSWER = 90
 
 
 class Worker:

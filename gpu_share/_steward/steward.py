@@ -76,6 +76,10 @@ class Steward:
         """Returns the seconds until the next is due."""
         if self._reservation:
             self._reservation.restore()
+        if self._parking and self._parking.is_under_way(
+            seats
+        ):  # an answer now would not allow for the restore
+            return _BRISK
         while (asker := self._first_in_line(seats)) and self._answer(asker, seats):
             seats = self._desk.seats()
         pause = self._wait.queue.pause if self._wait and self._wait.queue else _BRISK if asker else _CALM
@@ -180,14 +184,12 @@ class Steward:
         """Make the ledger say what the members now claim. Returns the seconds until that may change by itself."""
         members, terms, lease = [member for _, member in seats], self._terms, self._open_lease()
         parking = self._parking = self._parking or Parking(self._desk, list(terms.sizes))
-        if parking.is_under_way(seats):
-            return _CALM
         if self._is_wanted_parked and not parking.is_probing:
             self._is_wanted_parked, self._settled = False, None
             if lease.is_asked_to_park() and parking.is_possible(seats):
                 parking.begin(seats)
                 if parking.is_under_way(seats):
-                    return _CALM
+                    return _BRISK
         started = list(filter(needs.is_started, members))
         keeps_for = self._keeps_for(is_on_a_card=bool(started))
         sizes = terms.sizes if keeps_for > 0 else needs.sizes(members, terms)
@@ -211,8 +213,13 @@ class Steward:
         idle_after = self._orders.idle_after
         return _CALM if idle_after is None else self._last_on_a_card + idle_after - time.monotonic()
 
+    def _can_restore(self, seats: Sequence[Seat]) -> bool:
+        sizes = needs.to_restore([member for _, member in seats], self._terms)
+        free = {card.uuid: memory.free for card in _devices.everything() if (memory := _devices.memory(card))}
+        return needs.covers(free, sizes)
+
     def _do_without_ledger(self, error: GpuShareError | OSError) -> float:
-        """A ledger that stays broken must not freeze the job. The guard itself sees that a restore has room."""
+        """A ledger that stays broken must not freeze the job. A restore still needs free memory."""
         asking = [seat for seat in self._desk.seats() if needs.is_asking(seat.member)]
         if asking and time.monotonic() - self._last_sound >= min(
             _BROKEN_FOR, self._orders.timeout or _BROKEN_FOR
@@ -226,7 +233,7 @@ class Steward:
             self._desk.say(
                 f"the job cannot reserve what it needs ({error}), so it {outcome}", once_for="ledger"
             )
-            self._desk.answer(asking, granted=not is_strict)
+            self._desk.answer(asking, granted=not is_strict and self._can_restore(asking))
             with contextlib.suppress(LedgerError, OSError):
                 self._end_wait()
         return _BRISK if asking else _CALM

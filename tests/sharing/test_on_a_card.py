@@ -45,10 +45,12 @@ def inside(tmp_path):
 @contextlib.contextmanager
 def worker(name, environ, **options):
     argv = [*GPU_SHARE, "run", "--memory", "1536MiB", "--idle", "park", "--", sys.executable, "-c"]
-    with subprocess.Popen([*argv, SERVES.format(WORKERS[name])], env=environ, **PIPES, **options) as process:
+    process = subprocess.Popen([*argv, SERVES.format(WORKERS[name])], env=environ, **PIPES, **options)
+    try:
         pid, answer = process.stdout.readline().split()
         yield process, int(pid), answer
-        process.communicate()
+    finally:
+        process.communicate(timeout=20)  # one that hangs is left alone, since it may be parked
     assert process.returncode == 0
 
 

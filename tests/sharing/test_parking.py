@@ -187,13 +187,23 @@ def test_a_parked_jobs_new_cap_is_what_the_ledger_shows_and_what_it_wakes_to(flo
     assert worker.ask("room") == 1536 - 1002
 
 
-def test_a_call_that_passes_no_gate_wakes_the_process_too(floor):
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ctypes.CDLL('libgpu_share_behind.so').cuCtxSynchronize()",
+        "n = ctypes.CDLL('libnvidia-ml.so.1'); h = ctypes.c_void_p(); "
+        "n.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(h)); "
+        "n.nvmlDeviceGetMemoryInfo(h, ctypes.create_string_buffer(24))",
+    ],
+    ids=["driver", "nvml"],
+)
+def test_a_call_that_passes_no_gate_wakes_the_process_too(floor, call):
     site = floor()
     job = python_worker(site)
     ends(site.worker("4GiB"))
     assert site.gpu.checkpointed() == {job.member}
 
-    does(job, "ctypes.CDLL('libgpu_share_behind.so').cuCtxSynchronize()")
+    does(job, call)
 
     assert site.gpu.events("blocked")
 

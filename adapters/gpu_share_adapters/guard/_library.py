@@ -1,5 +1,6 @@
 """Loading the library and calling the functions of src/hooks/control.c."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -91,7 +92,16 @@ def shortages(milliseconds: int) -> Iterator[int]:
 
 def may_look() -> bool:
     """For our own threads, whose driver calls then do not count as work. False while the process rests."""
-    return not _attached or bool(_attached[0]())
+    if not _attached or _attached[0]():
+        return True
+    _announce_exit()
+    return False
+
+
+@functools.cache
+def _announce_exit() -> None:
+    """Registered this late, it runs before the frameworks' handlers, whose driver calls must not wait long for room."""
+    atexit.register(_function("gpu_share_expect_exit_v1", None))
 
 
 def _function(name: str, result: Any) -> Any:

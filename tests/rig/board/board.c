@@ -16,6 +16,7 @@ static Board *mapped;
 /* Never closed: closing any descriptor of a file drops all of the process's POSIX locks on it. */
 static int board_fd = -1, log_fd = -1;
 static int slot = -1;
+static char machine[PATH_MAX / 2];
 
 static void forget_slot(void) { slot = -1; }
 
@@ -28,6 +29,7 @@ static int open_in(const char *folder, const char *name, int flags) {
 static void map_board(void) {
   const char *folder = getenv("SIMULATED_GPU");
   if (!folder || (board_fd = open_in(folder, "board", O_RDWR)) < 0) return;
+  snprintf(machine, sizeof machine, "%s", folder);
   log_fd = open_in(folder, "events", O_WRONLY | O_APPEND);
   void *memory = mmap(NULL, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, board_fd, 0);
   if (memory != MAP_FAILED) mapped = memory;
@@ -38,6 +40,23 @@ Board *board(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, map_board);
   return mapped;
+}
+
+static const char *suspension_mark(char path[PATH_MAX]) {
+  snprintf(path, PATH_MAX, "%s/suspended-%d", machine, getpid());
+  return path;
+}
+
+void board_suspend(int is_suspended) {
+  char path[PATH_MAX];
+  if (is_suspended) close(creat(suspension_mark(path), 0666));
+  else unlink(suspension_mark(path));
+}
+
+void board_await_resumption(void) {
+  char path[PATH_MAX];
+  if (access(suspension_mark(path), F_OK) == 0) board_log("blocked", -1, 0, 0);
+  while (access(path, F_OK) == 0) usleep(5000);
 }
 
 static int lock_byte(int command, short type, int byte) {

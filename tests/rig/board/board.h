@@ -47,6 +47,9 @@ size_t board_free(int card);
 int board_instance(int card, int rank);
 /* Changes what this process holds on a card. Returns 0 when the card has no room. */
 int board_book(int card, int64_t bytes, int contexts);
+/* A checkpoint suspends the NVML in its process too. The two libraries share only the machine's folder. */
+void board_suspend(int is_suspended);
+void board_await_resumption(void);
 /* Appends to the event log and returns `result`. `card` may be -1. */
 int board_log(const char *call, int card, size_t bytes, int result);
 #pragma GCC visibility pop

@@ -70,6 +70,7 @@ static int checkpoint(const Arguments *arguments) {
   copy = copy_size ? mmap(NULL, copy_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) : NULL;
   if (copy == MAP_FAILED) return OUT_OF_MEMORY;
   transfer();
+  board_suspend(1);
   leave_cards(board()->card_count);
   state = CHECKPOINTED;
   return OK;
@@ -93,6 +94,7 @@ static int restore(const Arguments *arguments) {
 static int unlock(const Arguments *arguments) {
   if (state != LOCKED_STATE) return ILLEGAL_STATE;
   state = RUNNING;
+  board_suspend(0);
   sim_open_door();
   return OK;
 }

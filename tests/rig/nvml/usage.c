@@ -10,7 +10,11 @@ typedef struct { unsigned pid; uint64_t used; } ProcessV1;
 typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { Process process; uint64_t protected_memory; } WideProcess;
 
-static int check_access(Card *card) { return board()->nvml == NVML_DENIED || in_mig_mode(card) ? NO_PERMISSION : OK; }
+static int check_access(Card *card) {
+  board_await_resumption();
+  return board()->nvml == NVML_DENIED || in_mig_mode(card) ? NO_PERMISSION : OK;
+}
+
 static int check_memory(Card *card) { return card->integrated ? NOT_SUPPORTED : check_access(card); }
 
 /* The first version counts the driver's reserved memory as used. */

@@ -80,7 +80,7 @@ static void count_parked_time(Device *device) {
     if (job->members) job->members->parked += parked_for;
 }
 
-/* A call by the driver's undocumented tables, or one newer than this guard, passes no gate and would block for ever. */
+/* A call to NVML, by the driver's undocumented tables or newer than this guard passes no gate, and would block for ever. */
 static bool is_anyone_stuck(Watch *watch) {
   Sleepers sleepers = stack_sleepers();
   bool stuck = false;
@@ -96,7 +96,7 @@ static void watch_parking(Watch *watch) {
     watch->looked += parked_for;
     devices_visit(count_parked_time);
     if (room_is_parked()) patience_end_hung_exit();
-    if (room_is_parked() && !patience_is_exiting() && is_anyone_stuck(watch) && room_wake() == SUCCESS) watch->still_since = now();
+    if (room_is_parked() && is_anyone_stuck(watch) && room_wake() == SUCCESS) watch->still_since = now();
   }
   watch->was_parked = room_is_parked();
   if (!room_park_if_told(watch->mark)) return;

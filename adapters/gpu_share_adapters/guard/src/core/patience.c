@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/activity.h"
 #include "core/steward.h"
 #include "platform/clock.h"
 #include "platform/python.h"
@@ -17,6 +18,7 @@
 
 static _Atomic int64_t lost_until, exit_began;
 static atomic_int exit_status;
+static atomic_bool expects_exit;
 static void (*_Atomic at_exit)(void);
 
 /* A handler such as Python's only notes the signal, and acts when our call returns. So the main thread must know. */
@@ -35,6 +37,11 @@ static bool sleep_unless_told_to_end(int64_t nanoseconds) {
 
 bool patience_wait(uint32_t count, int64_t start) {
   int64_t waited = now() - start;
+  if (caller.is_own) { /* it waits for a thread that is stuck in the driver */
+    patience_end_hung_exit();
+    bell_await(count, 100 * MILLISECOND);
+    return true;
+  }
   if (patience_is_exiting() && waited > EXIT_WAIT) {
     patience_lose(1000 * SECOND);
     return false;
@@ -59,7 +66,8 @@ void patience_watch_exit(void (*first)(void)) {
   on_exit(note_exit, NULL);
 }
 
-bool patience_is_exiting(void) { return exit_began || python_is_ending(); }
+void patience_expect_exit(void) { expects_exit = true; }
+bool patience_is_exiting(void) { return exit_began || expects_exit || python_is_ending(); }
 
 void patience_end_hung_exit(void) {
   if (!exit_began || now() - exit_began < EXIT_HUNG) return;

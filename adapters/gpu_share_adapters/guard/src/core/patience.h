@@ -11,6 +11,8 @@ bool patience_is_lost(void);
 
 /* From here on the program's exit is noticed before the handlers that it has registered so far. `first` may be NULL. */
 void patience_watch_exit(void (*first)(void));
+/* Python runs exit handlers of its own before those. */
+void patience_expect_exit(void);
 bool patience_is_exiting(void);
 /* End the process with its own status if its exit hangs, as it may in a driver that is still locked. */
 void patience_end_hung_exit(void);

@@ -9,10 +9,9 @@
 #include "core/steward.h"
 #include "platform/checkpoint.h"
 #include "platform/clock.h"
-#include "platform/nvml.h"
 
 enum { MOST_SUMMONS = 3, STAYS_PER_TRANSFER = 3 };
-typedef enum { OPEN, GRANTED, DENIED, UNATTENDED } Answer;
+typedef enum { OPEN, GRANTED, DENIED } Answer;
 
 /* Taken before any device's lock. It is held through a park or a restore, but not while waiting for room. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -78,27 +77,28 @@ static Answer answer_in(const Slot *slot) {
   return answer == slot->request ? GRANTED : answer == -slot->request ? DENIED : OPEN;
 }
 
-/* A restore onto a card without room is fatal, and the ledger does not bind processes outside it.
- * In a job that has lent the room it is a claim like any other: announced first, then added up. */
+/* In a job that has lent the room, a restore is a claim like any other: announced first, then added up. */
 static bool claim_to_restore(Device *device) {
-  bool fits = nvml_free(device->nvml) >= device_used(device);
-  device->is_away = !fits;
+  bool fits = true;
+  device->is_away = false;
   device_announce(device, 0);
   for (int i = 0; fits && i < device->limits.job_count; i++) {
     Job *job = device->jobs[i];
-    if (job->lends && job_others(job) + device_used(device) > device->limits.jobs[i].limit) job_reap(job, device->nvml);
+    if (job->lends && job_others(job) + device_used(device) > device->limits.jobs[i].limit) job_reap(job, NULL);
     fits = !job->lends || job_others(job) + device_used(device) <= device->limits.jobs[i].limit;
   }
   device->is_away = !fits;
   return fits;
 }
 
-/* All cards are answered as one, since the process is parked and restored as one. */
+/* All cards are answered as one, since the process is parked and restored as one. A restore onto a card without
+ * room is fatal, and only the steward can see what is free: our own NVML is parked with us. */
 static Answer answer_so_far(bool is_unattended) {
+  if (parked && is_unattended) return DENIED;
   Answer answer = GRANTED;
   for (uint64_t left = devices_in_use(); left && answer != DENIED; left &= left - 1) {
     Device *device = device_lock(__builtin_ctzll(left));
-    if (parked && !is_unattended) ask_if_started(device);
+    if (parked) ask_if_started(device);
     publish(device);
     Job *job = device->is_asking && !is_unattended ? device->stewards : NULL;
     Answer here = job ? answer_in(job->slot) : GRANTED;
@@ -140,7 +140,7 @@ static bool go_on_waiting(Wait *wait, uint32_t count) {
     wait->next_summons = now() + 200 * MILLISECOND;
     if (is_unattended(wait) && !atomic_exchange(&said, true))
       fprintf(stderr, "gpu-share: process %d needs more than its job has reserved, and the helper that reserves cannot be started from here, so %s; "
-              "give the job all that it needs with --memory\n", getpid(), config_now()->strict ? "it is refused because of GPU_SHARE_STRICT" : "other jobs may run short");
+              "give the job all that it needs with --memory\n", getpid(), parked ? "it cannot be woken" : config_now()->strict ? "it is refused because of GPU_SHARE_STRICT" : "other jobs may run short");
   }
   steward_relay(page);
   return !(is_unattended(wait) && config_now()->strict) && patience_wait(count, wait->start);
@@ -155,7 +155,7 @@ static void give_up(Answer answer) {
 /* With the lock. Any one of the waiting threads ends the wait for all. */
 static bool wait_until(bool (*is_served)(Device *), Device *device) {
   Wait wait = {.start = now()};
-  bool is_patient = !patience_is_lost(), has_rung = false;
+  bool is_patient = caller.is_own || !patience_is_lost(), has_rung = false;
   waiters++;
   while (!broken && !is_served(device)) {
     uint32_t count = bell_count();
@@ -267,6 +267,7 @@ static bool must_park(bool *is_told) {
     Device *device = device_lock(__builtin_ctzll(left));
     Job *job = device->stewards;
     int32_t order = job ? job->slot->order : device->obeyed;
+    can = can && job && !(device->is_asking && answer_in(job->slot) != OPEN); /* that answer did not allow for a restore */
     *is_told |= order != device->obeyed;
     device->obeyed = order;
     can = can && !(*is_told && device->reserved && hindrance_on(device));

@@ -10,6 +10,7 @@
 #include "core/budget.h"
 #include "core/caches.h"
 #include "core/hindrance.h"
+#include "core/patience.h"
 #include "core/room.h"
 #include "core/shortage.h"
 #include "core/siblings.h"
@@ -28,6 +29,7 @@ EXPORT void gpu_share_note_need_v1(int index, int64_t size);
 EXPORT int gpu_share_add_cache_v1(const char *library);
 EXPORT uint64_t gpu_share_await_shortage_v1(int milliseconds);
 EXPORT bool gpu_share_thread_may_look_v1(void);
+EXPORT void gpu_share_expect_exit_v1(void);
 EXPORT __typeof__(view_of_card) gpu_share_view_v1;
 
 static void after_fork(void) {
@@ -132,6 +134,7 @@ bool gpu_share_thread_may_look_v1(void) {
   return !room_is_idle();
 }
 
+void gpu_share_expect_exit_v1(void) { patience_expect_exit(); }
 int gpu_share_add_cache_v1(const char *library) { return shortage_add_cache(library); }
 uint64_t gpu_share_await_shortage_v1(int milliseconds) {
   caller.is_own = true;

@@ -1,4 +1,5 @@
-/* Moving this process's contexts and memory to host RAM and back. Between the two, every driver call blocks. */
+/* Moving this process's contexts and memory to host RAM and back. Between the two, every driver call blocks,
+ * and the NVML in this process is suspended as well. */
 #pragma once
 #include <stdbool.h>
 

@@ -15,7 +15,7 @@ enum { LOCATION_DEVICE = 1, ALLOCATION_MANAGED = 2, ATTACH_GLOBAL = 1, CAPTURE_R
 typedef void *Handle; /* a context, stream, pool, array, module, graph or node */
 typedef uint64_t Address;
 typedef struct { int type, id; } Location;
-typedef struct { _Alignas(8) unsigned milliseconds, zeros[15]; } CheckpointOptions;
+typedef struct { uint32_t milliseconds, zero; uint64_t zeros[7]; } CheckpointOptions;
 typedef struct { size_t width, height; unsigned format, channels; } ArrayShape;
 typedef struct { size_t width, height, depth; unsigned format, channels, flags; } VolumeShape;
 /* How both CUmemAllocationProp and CUmemPoolProps begin. */

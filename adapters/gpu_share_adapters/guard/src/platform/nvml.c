@@ -6,16 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "platform/files.h"
 #include "platform/thread.h"
 
 enum { INSUFFICIENT_SIZE = 7, USUAL_PROCESSES = 64, WAIT_US = 200, MOST_WAITS = 5000 };
 typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_instance; } Process;
-typedef struct { uint64_t total, free, used; } Memory;
 
 static int (*card_by_uuid)(const char *, void **);
 static int (*list_processes)(void *, unsigned *, Process *);
-static int (*read_memory)(void *, Memory *);
 static atomic_bool ready;
 
 static void *start(void *unused) {
@@ -23,7 +20,6 @@ static void *start(void *unused) {
   int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
   if (init && init() == 0) {
     card_by_uuid = dlsym(library, "nvmlDeviceGetHandleByUUID");
-    read_memory = dlsym(dlopen(NVML_FILE, RTLD_LAZY | RTLD_NOLOAD) ?: library, "nvmlDeviceGetMemoryInfo"); /* but not this one */
     /* Early 535 drivers, which lack this later call, have longer records in the third version. */
     if (dlsym(library, "nvmlDeviceGetRunningProcessDetailList"))
       list_processes = dlsym(library, "nvmlDeviceGetComputeRunningProcesses_v3");
@@ -56,10 +52,7 @@ bool nvml_card(const char *uuid, void **card) {
   return true;
 }
 
-Bytes nvml_free(void *card) {
-  Memory memory;
-  return card && read_memory && read_memory(card, &memory) == 0 ? bounded(memory.free) : -1;
-}
+const void *nvml_code(void) { return ready ? (const void *)list_processes : NULL; }
 
 Bytes nvml_use(void *card, pid_t pid) {
   if (!card) return -1;

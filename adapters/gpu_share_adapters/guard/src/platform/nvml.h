@@ -11,5 +11,5 @@ void nvml_start(void);
 bool nvml_card(const char *uuid, void **card);
 /* -1 if NVML does not list the process or its size: older drivers in containers, WSL. */
 Bytes nvml_use(void *card, pid_t pid);
-/* What is free on the real card, or -1. */
-Bytes nvml_free(void *card);
+/* An address in the real library, or NULL. */
+const void *nvml_code(void);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "platform/driver.h"
+#include "platform/nvml.h"
 
 enum { NEAREST_WORDS = 40 }; /* the C library's own frames, between the driver and the kernel */
 
@@ -42,14 +43,17 @@ static int matches(struct dl_phdr_info *library, size_t size, void *argument) {
 
 bool stack_has(const Stack *stack, const char *name) { return dl_iterate_phdr(matches, &(Search){stack, name}); }
 
-static int find_driver(struct dl_phdr_info *library, size_t size, void *found) {
-  if (!size || !has_code_at(library, (void *)real.cuInit)) return 0;
-  memcpy(found, library, offsetof(struct dl_phdr_info, dlpi_phnum) + sizeof library->dlpi_phnum);
-  return 1;
+typedef struct { int count; struct dl_phdr_info each[2]; } Libraries;
+
+static int find_drivers(struct dl_phdr_info *library, size_t size, void *argument) {
+  Libraries *found = argument;
+  if (size && (has_code_at(library, (void *)real.cuInit) || has_code_at(library, nvml_code())))
+    memcpy(&found->each[found->count++], library, offsetof(struct dl_phdr_info, dlpi_phnum) + sizeof library->dlpi_phnum);
+  return found->count == 2;
 }
 
 /* The kernel tells a sleeping thread's stack pointer, as the eighth word of a file. */
-static bool sleeps_in(const struct dl_phdr_info *library, int tasks, const char *id) {
+static bool sleeps_in(const Libraries *libraries, int tasks, const char *id) {
   char text[320];
   snprintf(text, sizeof text, "%s/syscall", id);
   int file = openat(tasks, text, O_RDONLY | O_CLOEXEC);
@@ -60,15 +64,17 @@ static bool sleeps_in(const struct dl_phdr_info *library, int tasks, const char 
   Stack stack = {.depth = NEAREST_WORDS};
   struct iovec ours = {stack.frames, NEAREST_WORDS * sizeof(void *)}, theirs = {NULL, ours.iov_len};
   return sscanf(text, "%*s %*s %*s %*s %*s %*s %*s %p", &theirs.iov_base) == 1 &&
-         process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) > 0 && is_on_stack(library, &stack);
+         process_vm_readv(getpid(), &ours, 1, &theirs, 1, 0) > 0 &&
+         (is_on_stack(libraries->each, &stack) || is_on_stack(libraries->each + 1, &stack));
 }
 
 Sleepers stack_sleepers(void) {
   Sleepers found = {0};
-  struct dl_phdr_info driver;
-  DIR *tasks = dl_iterate_phdr(find_driver, &driver) ? opendir("/proc/self/task") : NULL;
+  Libraries drivers = {0};
+  dl_iterate_phdr(find_drivers, &drivers);
+  DIR *tasks = opendir("/proc/self/task");
   for (struct dirent *task; tasks && found.count < MOST_THREADS_IN_DRIVER && (task = readdir(tasks));)
-    if (*task->d_name != '.' && atoi(task->d_name) != syscall(SYS_gettid) && sleeps_in(&driver, dirfd(tasks), task->d_name))
+    if (*task->d_name != '.' && atoi(task->d_name) != syscall(SYS_gettid) && sleeps_in(&drivers, dirfd(tasks), task->d_name))
       found.ids[found.count++] = atoi(task->d_name);
   if (tasks) closedir(tasks);
   return found;

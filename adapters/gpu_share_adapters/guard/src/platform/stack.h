@@ -11,7 +11,7 @@ Stack stack_now(void);
 /* Whether it holds code of a library that has `name` in its path. */
 bool stack_has(const Stack *stack, const char *name);
 
-/* Threads that sleep in the kernel, straight from the driver's code. */
+/* Threads that sleep in the kernel, straight from the driver's code or NVML's. */
 typedef struct { int count, ids[MOST_THREADS_IN_DRIVER]; } Sleepers;
 Sleepers stack_sleepers(void);
 bool sleepers_have(const Sleepers *sleepers, int id);
