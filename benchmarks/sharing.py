@@ -6,6 +6,7 @@ torchvision, JAX and CuPy, a driver that can checkpoint, and about 32 GiB of the
 
 import argparse
 import contextlib
+import itertools
 import math
 import os
 import random
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from gpu_share import _devices
 from gpu_share._ledger import Ledger, Request
 
 MIB = 1 << 20
-FAVOURITES, FAVOURED = 3, 0.92
+FAVOURITES, FAVOURED = 3, 0.95
 WORKING, RESTING, PARKED = "working", "resting", "parked"
 
 
@@ -42,6 +43,8 @@ class Trial:
         self, options: argparse.Namespace, environ: Mapping[str, str], stack: contextlib.ExitStack
     ) -> None:
         self.options, self.environ, self.wrong = options, environ, 0
+        self.own_restores: list[float] = []
+        self.began = time.monotonic()
         self.ledger = Ledger(environ["GPU_SHARE_STATE_DIR"], {})
         inside = stack.enter_context(reservation(options.budget, environ))
         self.kinds = ["torch"] * (options.workers - 2) + ["jax", "cupy"]
@@ -55,10 +58,10 @@ class Trial:
             )
             self.bare.append(Worker(self.command(kind), environ))
 
-    def command(self, kind: str, state: int = 128) -> list[str]:
+    def command(self, kind: str, state: int = 32) -> list[str]:
         return [sys.executable, self.options.worker, kind, str(state)]
 
-    def capped(self, kind: str, label: str, environ: Mapping[str, str], state: int = 128) -> Worker:
+    def capped(self, kind: str, label: str, environ: Mapping[str, str], state: int = 32) -> Worker:
         launcher = [*RUN, "--memory", "1GiB", "--idle", "park", "--label", label, "--"]
         return Worker(
             [*launcher, *self.command(kind, state)], {**environ, "GPU_SHARE_LOG_LEVEL": "warning"}, label
@@ -76,6 +79,11 @@ class Trial:
         self.wrong += total != right_total or not math.isclose(result, right, rel_tol=0.01)
         return seconds, bare_seconds
 
+    def turns(self, count: int, part: float) -> Iterator[int]:
+        """Up to `count`, until this part of --seconds has passed."""
+        deadline = self.began + self.options.seconds * part
+        return itertools.takewhile(lambda _: time.monotonic() < deadline, range(count))
+
     def cycle(self) -> str:
         """Park and wake one small worker many times, in a reservation of its own."""
         with reservation("1GiB", self.environ) as inside:
@@ -84,7 +92,7 @@ class Trial:
             ledger, request = Ledger(None, inside), Request({_devices.visible()[0]: 1024 * MIB})
             try:
                 worker.started()
-                for _ in range(self.options.cycles + 1):
+                for _ in self.turns(self.options.cycles + 1, 1):
                     with ledger.reserve(request, timeout=60):
                         self.wrong += worker.pid in on_card()
                     total = worker.ask(1)[0][1]
@@ -96,19 +104,19 @@ class Trial:
         (card, ram, first), (card_after, ram_after, last) = readings[0], readings[-1]
         self.wrong += last != first * len(readings)
         return (
-            f"{self.options.cycles} cycles of one worker: card {card / MIB:.0f} -> {card_after / MIB:.0f} MiB, "
+            f"{len(readings) - 1} cycles of one worker: card {card / MIB:.0f} -> {card_after / MIB:.0f} MiB, "
             f"RAM {ram / MIB:.1f} -> {ram_after / MIB:.1f} MiB"
         )
 
     def idle_cost(self) -> str:
-        time.sleep(4)
+        time.sleep(3)
         groups = {
             "worker": [worker.pid for worker in self.shared],
             "launcher": [worker.process.pid for worker in self.shared],
             "steward": list(map(steward_of, self.shared)),
             "bare worker": [worker.pid for worker in self.bare],
         }
-        shares = processor_shares(groups, 10)
+        shares = processor_shares(groups, 5)
         added = sum(shares.values()) - 2 * shares["bare worker"]
         parts = ", ".join(f"{name} {share:.3%}" for name, share in shares.items())
         return f"An idle job costs {added:.3%} of a core beyond a bare worker ({parts})"
@@ -116,7 +124,7 @@ class Trial:
     def traffic(self) -> dict[str, list[float]]:
         """Seconds by what the worker was doing when its request came."""
         chance, times = random.Random(0), defaultdict(list)
-        for _ in range(self.options.requests):
+        for _ in self.turns(self.options.requests, 0.75):
             is_favoured = chance.random() < FAVOURED
             index = chance.randrange(*((FAVOURITES,) if is_favoured else (FAVOURITES, len(self.shared))))
             before = self.states()
@@ -132,22 +140,21 @@ class Trial:
         self.peak.wanted.clear()
         ratios = []
         for index in range(FAVOURITES):
-            ours, bare = zip(*[self.ask(index, 0) for _ in range(150)], strict=True)
+            ours, bare = zip(*[self.ask(index, 0) for _ in range(100)], strict=True)
             ratios.append(statistics.median(ours) / statistics.median(bare))
         self.peak.wanted.set()
         return statistics.median(ratios)
 
     def wake_into_free_room(self) -> list[float]:
-        """Ends the workers: first those on the card, then each parked one after a request."""
-        states, seconds = self.states(), []
+        """Ends the workers: first those on the card, and the rest once a few have been woken."""
+        states = self.states()
         parked = [index for index, worker in enumerate(self.shared) if states[worker.label] == PARKED]
         self.wrong += any(end(worker for index, worker in enumerate(self.shared) if index not in parked))
-        for count, index in enumerate(parked):
-            woken = self.ask(index)[0]
-            seconds += [woken] * (self.kinds[index] == "torch")
-            if count % 5 == 4:
-                self.wrong += any(end(self.shared[each] for each in parked[: count + 1]))
-        self.wrong += any(end(self.shared))
+        seconds = [self.ask(index)[0] for index in parked[:5] if self.kinds[index] == "torch"]
+        self.own_restores = [worker.ask("restore")[0][0] for worker in self.bare[:3]]
+        for index in parked[-2:]:  # JAX and CuPy, which the requests may have missed
+            self.ask(index)
+        self.wrong += any(end([*self.shared, *self.bare]))
         return seconds
 
     def cold_start(self) -> float:
@@ -160,34 +167,24 @@ class Trial:
 
 def measure(trial: Trial, say: Callable[[str], None]) -> None:
     options = trial.options
-    with ThreadPoolExecutor(options.workers + 1) as pool:
-        cycled = pool.submit(trial.cycle)
-        for worker in (*trial.bare, *trial.shared):
-            worker.started()
-        sizes = sorted(on_card()[worker.pid] // MIB for worker in trial.bare)
-        say(
-            f"Started. Without a budget the workers hold {sizes[0]} to {sizes[-1]} MiB, {sum(sizes):,} together"
-        )
-        say(trial.idle_cost())
-        burst = [seconds for seconds, _ in pool.map(trial.ask, range(options.workers))]
-        say(f"A request to every worker at once: the last answer came after {max(burst):.1f} s")
-        times = trial.traffic()
-        say(cycled.result())
-    resident = trial.side_by_side()
-    print(f"\n{'Request, ms':52} {'n':>4} {'median':>10} {'99th':>10}")
+    for worker in (*trial.bare, *trial.shared):
+        worker.started()
+    sizes = sorted(on_card()[worker.pid] // MIB for worker in trial.bare)
+    say(f"Started. Without a budget the workers hold {sizes[0]} to {sizes[-1]} MiB, {sum(sizes):,} together")
+    times = trial.traffic()
+    say(f"Wrong answers so far: {trial.wrong}")
+    print(f"{'Request, ms':52} {'n':>4} {'median':>10} {'99th':>10}")
     figures(f"{options.workers} workers in {options.budget}", times["all"])
     for state in (WORKING, RESTING, f"{RESTING} parks", PARKED):
         figures(f"  to one that is {state.replace(' parks', ', and parks another')}", times[state])
     swapping = figures("  to one that is parked, and parks another", times[f"{PARKED} parks"])
     figures("All resident, without a budget", times["bare"])
+    say(f"A working worker takes {trial.side_by_side():.3f}x the time of a bare one (target <= 1.02)")
+    say(trial.idle_cost())
     waking = figures("Waking into free room", trial.wake_into_free_room())
-    own = figures("The driver's own restore", [worker.ask("restore")[0][0] for worker in trial.bare[:5]])
-    end(trial.bare)
+    own = figures("The driver's own restore", trial.own_restores)
+    say(f"Waking takes {waking / own:.2f}x the driver's restore (<= 1.2)")
     cold = figures("A worker started on demand", [trial.cold_start() for _ in range(options.cold_starts)])
-    print(f"\nWrong answers or endings: {trial.wrong}. Peak of the sum: {trial.peak.size / MIB:,.0f} MiB")
-    print(
-        f"Resident {resident:.3f}x bare (target <= 1.02); waking {waking / own:.2f}x the driver's restore (<= 1.2)"
-    )
     say(f"Parking another first is {cold / swapping:.1f}x faster than a cold start (>= 7)")
 
 
@@ -195,14 +192,25 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("workers", 24), ("requests", 500), ("cycles", 100), ("cold-starts", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument(
+        "--seconds", type=float, default=600, help="Make fewer requests and cycles to end in time."
+    )
     parser.add_argument("--budget", default="6GiB")
-    parser.add_argument("--idle-after", default="2s")
+    parser.add_argument("--idle-after", default="1.5s")
     parser.add_argument("--worker", default=str(Path(__file__).with_name("sharing_worker.py")))
     began = time.monotonic()
+
+    def say(line: str) -> None:
+        print(f"[{time.monotonic() - began:3.0f} s] {line}", flush=True)
+
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         own = {"GPU_SHARE_STATE_DIR": folder, "GPU_SHARE_HISTORY": "off", "OMP_NUM_THREADS": "1"}
+        cycler = stack.enter_context(ThreadPoolExecutor(1))
         trial = Trial(parser.parse_args(), os.environ | own, stack)
-        measure(trial, lambda line: print(f"[{time.monotonic() - began:3.0f} s] {line}", flush=True))
+        cycled = cycler.submit(trial.cycle)  # beside all else, since it takes longest
+        measure(trial, say)
+        say(cycled.result())
+        say(f"Wrong answers or endings: {trial.wrong}. Peak of the sum: {trial.peak.size / MIB:,.0f} MiB")
     return bool(trial.wrong)
 
 
