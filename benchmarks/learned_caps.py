@@ -1,10 +1,11 @@
 """A batch with `--memory auto --retry-oom` and an empty history, beside hand-tuned caps and one safe cap.
 
-    python benchmarks/learned_caps.py [--jobs 120] [--room 40GiB] [--width 16]
+    python benchmarks/learned_caps.py [auto] [tuned] [safe] [--jobs 120] [--room 40GiB] [--width 16]
 
 Three programs, in PyTorch, JAX and CuPy, each get pages of 4 to 16 megapixels in random order. Every batch runs
 inside one reservation of `--room`, so that room limits it before the cores do. A program's hand-tuned cap is the
-smallest that runs its largest page, which a search finds; the safe cap is the largest of those, in whole GiB.
+smallest that runs its largest page, which a search after `auto` finds, or `--smallest` gives. The safe cap is the
+largest of those, in whole GiB. All three take about six minutes on an H200 with 16 cores.
 """
 
 import argparse
@@ -86,6 +87,7 @@ class Bench:
         print(
             f"{name}: {summary['seconds']:.1f} s, {summary['succeeded']} of {len(jobs)} succeeded, "
             f"{summary['failed']} failed, {rerun} rerun ({rerun / len(jobs):.1%})"
+            + (", stopped at the limit" if summary["interrupted"] or summary["not_started"] else "")
         )
         for job in [job for job in jobs if job["outcome"] == "failed"][:2]:
             print(f"  {job['command'][-20:]}: {job['reason']}\n{Path(job['log']).read_text()[-600:]}")
@@ -110,6 +112,8 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("legs", nargs="*", default=["auto", "tuned", "safe"])
+    parser.add_argument("--smallest", type=int, nargs=3, metavar="MIB", help=f"for {', '.join(PROGRAMS)}")
     parser.add_argument("--jobs", type=int, default=120)
     parser.add_argument("--room", default="40GiB")
     parser.add_argument("--width", type=int, default=16)
@@ -117,23 +121,29 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=1800, help="seconds after which a batch is stopped")
     parser.add_argument("--programs", type=Path, default=Path(__file__).absolute().with_name("learning"))
     given = parser.parse_args()
+    if "auto" not in given.legs and not given.smallest:
+        parser.error("without auto, give --smallest")
     print(f"{_devices.visible()[0].name}: {given.jobs} jobs in {given.room}, at most {given.width} at once")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(PROGRAMS)) as pool:
         bench = Bench(given, Path(folder))
         list(pool.map(bench.warm_up, PROGRAMS))
-        learned = bench.learned(bench.batch("auto", None))
-        found = dict(
-            zip(PROGRAMS, pool.map(lambda name: bench.smallest(name, learned[name]), PROGRAMS), strict=True)
-        )
-        for program, (failed, worked) in found.items():
-            print(
-                f"{program}: fails at {failed:,} MiB, runs at {worked:,}; learned {learned[program]:,}, "
-                f"{learned[program] / worked:.2f} times that (target: at most 1.25)"
-            )
-        tuned = {program: worked for program, (_, worked) in found.items()}
-        bench.batch("hand-tuned", tuned)
-        safe = -(-max(tuned.values()) // 1024) * 1024
-        bench.batch(f"one safe cap of {safe} MiB", dict.fromkeys(PROGRAMS, safe))
+        tuned = dict(zip(PROGRAMS, given.smallest or (), strict=False))
+        if "auto" in given.legs:
+            learned = bench.learned(bench.batch("auto", None))
+            if not tuned:
+                searches = pool.map(lambda name: bench.smallest(name, learned[name]), PROGRAMS)
+                for program, (failed, worked) in zip(PROGRAMS, searches, strict=True):
+                    tuned[program] = worked
+                    print(f"{program}: fails at {failed:,} MiB, runs at {tuned[program]:,}")
+            for program, cap in learned.items():
+                print(
+                    f"{program}: learned {cap:,} MiB, {cap / tuned[program]:.2f} times the smallest (target: 1.25)"
+                )
+        if "tuned" in given.legs:
+            bench.batch("hand-tuned", tuned)
+        if "safe" in given.legs:
+            safe = -(-max(tuned.values()) // 1024) * 1024
+            bench.batch(f"one safe cap of {safe} MiB", dict.fromkeys(PROGRAMS, safe))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gpu_share import _caps, _settings
 from gpu_share._batch.joblist import Job
-from gpu_share._job import learned
 from gpu_share._settings import Given, Settings, auto
 from gpu_share._sizes import MIB, Amount, Limit
 
@@ -85,7 +84,7 @@ class Planner:
         return larger_plan if grown or steps[0] != steps[1] else None
 
     def _with_figures(self, plan: Plan) -> Plan:
-        is_auto = learned.is_wanted(plan.settings)
+        is_auto = any(_settings.autos(plan.settings))
         return Plan(self.learn(plan.settings), plan.explicit) if self.learn and is_auto else plan
 
     def _load(self, job: Job, flags: dict[str, Given]) -> Plan:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gpu_share._cli._parsed import parsed_by
 from gpu_share._devices import AMD, NVIDIA, filters
 
 _OPTIONS = (
@@ -15,7 +16,7 @@ _OPTIONS = (
     click.option("--name", metavar="TEXT", help="Only cards whose name contains TEXT."),
     click.option(
         "--min-capability",
-        type=filters.parse_capability,
+        type=parsed_by(filters.parse_capability),
         metavar="X.Y",
         help="Only NVIDIA cards of at least this compute capability.",
     ),

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from gpu_share import _caps, _history, _process, _settings
+from gpu_share._cli._parsed import parsed_by
 from gpu_share._cli._tables import megabytes, show, table
 from gpu_share._errors import SettingsError
 from gpu_share._history import learning, queries
@@ -40,8 +41,10 @@ def _moment(text: str) -> float:
 
 
 @click.command("history")
-@click.option("--since", type=_moment, metavar="TIME", help="Jobs started since 12h or 7d ago, or a date.")
-@click.option("--until", type=_moment, metavar="TIME", help="Jobs started before then.")
+@click.option(
+    "--since", type=parsed_by(_moment), metavar="TIME", help="Jobs started since 12h or 7d ago, or a date."
+)
+@click.option("--until", type=parsed_by(_moment), metavar="TIME", help="Jobs started before then.")
 @click.option("--program", "programs", multiple=True, metavar="NAME", help="Only this one. May be repeated.")
 @click.option("--label", "labels", multiple=True, metavar="NAME", help="Only this label. May be repeated.")
 @click.option(

@@ -9,6 +9,7 @@ import click
 
 from gpu_share import _caps, _devices, _ledger, _process, _settings
 from gpu_share._cli._card_filters import card_filters
+from gpu_share._cli._parsed import parsed_by
 from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
@@ -27,7 +28,10 @@ from gpu_share._settings import Given, Settings, values
 @click.option("--gpus", type=click.IntRange(1, 1024), metavar="N", help="How many GPUs.  [default: 1]")
 @click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose them.  [default: spread]")
 @click.option(
-    "--timeout", type=values.duration_flag, metavar="TIME", help="Give up waiting after 90, 10m or 2h."
+    "--timeout",
+    type=parsed_by(values.duration_flag),
+    metavar="TIME",
+    help="Give up waiting after 90, 10m or 2h.",
 )
 @click.option("--no-wait", is_flag=True, help="Fail at once if there is no room.")
 @click.option("--no-reserve", is_flag=True, help="Only cap the job: choose no GPU and wait for nothing.")

@@ -7,10 +7,16 @@ Whoever reads the history first moves those files into the database (`store`), a
 import os
 from pathlib import Path
 
-from gpu_share._history.queries import Counters, Selection, counters
-from gpu_share._history.record import OUTCOMES, HistoryError, JobRecord
+from gpu_share._history.record import OUTCOMES, Counters, HistoryError, JobRecord
 
-__all__ = ["OUTCOMES", "Counters", "HistoryError", "JobRecord", "Selection", "counters", "location"]
+__all__ = ["OUTCOMES", "Counters", "HistoryError", "JobRecord", "counters", "location"]
+
+
+def counters(path: Path) -> list[Counters]:
+    """See `queries`, which a job has no need to load."""
+    from gpu_share._history import queries
+
+    return queries.counters(path)
 
 
 def location(setting: Path | str | None) -> Path | None:

@@ -9,22 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpu_share import _process
 from gpu_share._history import learning
 from gpu_share._history.learning import Run
+from gpu_share._history.record import Counters
 
 if TYPE_CHECKING:
     import sqlite3
 
 # A job is about to start, and will do without the newest records rather than wait long for them.
 _PATIENCE_OF_A_JOB = 2.0
-
-
-class Counters(NamedTuple):
-    """Sums over all jobs that there have been, those that run included. They never fall."""
-
-    label: str
-    card: str
-    refusals: int
-    waits: int
-    wakes: int
 
 
 class Selection(NamedTuple):

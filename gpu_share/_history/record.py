@@ -2,8 +2,8 @@
 
 import json
 import signal
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from gpu_share._errors import GpuShareError
 
@@ -38,8 +38,7 @@ class HistoryError(GpuShareError):
     """The history cannot be read."""
 
 
-@dataclass(frozen=True)
-class JobRecord:
+class JobRecord(NamedTuple):
     """A job as it is kept until it reaches the database. Times are seconds since 1970."""
 
     id: str
@@ -47,7 +46,7 @@ class JobRecord:
     started: float
     label: str = ""
     command: str = ""
-    cards: list[str] = field(default_factory=list)
+    cards: Sequence[str] = ()
     ended: float | None = None
     #: Seconds in the queue before its start. `waited` and `waits` are of the time after it.
     queued: float = 0
@@ -62,13 +61,13 @@ class JobRecord:
     process_needed: int | None = None
     host_peak: int | None = None
     #: By the override key of each program seen on a card: what it needed, its cap, and its refusals.
-    steps: dict[str, list[int]] = field(default_factory=dict)
+    steps: Mapping[str, list[int]] = {}
     refusals: int = 0
     waits: int = 0
     wakes: int = 0
     waited: float = 0
     parked: float = 0
-    escapes: list[str] = field(default_factory=list)
+    escapes: Sequence[str] = ()
 
     #: The exit status, or minus the signal.
     status: int | None = None
@@ -96,10 +95,20 @@ class JobRecord:
         """With what one more observer knows."""
         known = {name: value for name, value in news.items() if value not in (None, "", [], {})}
         known |= {name: max(known[name], getattr(self, name) or 0) for name in _RISING if name in known}
-        known["steps"] = self.steps | known.get("steps", {})
+        known["steps"] = {**self.steps, **known.get("steps", {})}
         escapes = dict.fromkeys([*self.escapes, *map(storable, known.get("escapes", ()))])
         known["escapes"] = list(escapes)[:_MOST_NOTES]
-        return replace(self, **known)
+        return self._replace(**known)
+
+
+class Counters(NamedTuple):
+    """Sums over all jobs that there have been, those that run included. They never fall."""
+
+    label: str
+    card: str
+    refusals: int
+    waits: int
+    wakes: int
 
 
 def storable(text: str) -> str:
@@ -108,7 +117,7 @@ def storable(text: str) -> str:
 
 
 def encode(record: JobRecord) -> bytes:
-    return json.dumps({"version": VERSION, **vars(record)}, separators=(",", ":")).encode()
+    return json.dumps({"version": VERSION, **record._asdict()}, separators=(",", ":")).encode()
 
 
 def decode(data: bytes) -> JobRecord:
@@ -117,6 +126,6 @@ def decode(data: bytes) -> JobRecord:
         found = json.loads(data)
         if found["version"] > VERSION:
             raise HistoryError("it comes from a later version of gpu-share")
-        return JobRecord(**{each.name: found[each.name] for each in fields(JobRecord)})
+        return JobRecord(*(found[name] for name in JobRecord._fields))
     except (KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"it is not a job's record: {error!r}") from None

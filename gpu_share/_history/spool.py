@@ -12,7 +12,6 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +80,7 @@ def begin(history: Path, record: JobRecord) -> OpenRecord:
     try:
         with contextlib.suppress(OSError):  # some cluster file systems have no locks; the root tells then
             fcntl.flock(opened.descriptor, fcntl.LOCK_EX)
-        write(opened.descriptor, records.encode(replace(record, place=_place())))
+        write(opened.descriptor, records.encode(record._replace(place=_place())))
     except OSError:
         opened.close()
         remove(path)

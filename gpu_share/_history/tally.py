@@ -3,7 +3,6 @@
 import mmap
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from gpu_share import _env, _process
@@ -17,14 +16,12 @@ _MOST_STEPS = 64
 _Key = tuple[str, int]
 
 
-@dataclass
 class _Seen:
     """One process on one card. Until its allocators tell, its peak stands in for `needed`, which may so fall."""
 
-    programs: list[str]
-    needed: int = 0
-    cap: int = 0
-    refusals: int = 0
+    def __init__(self, programs: list[str]) -> None:
+        self.programs = programs
+        self.needed = self.cap = self.refusals = 0
 
 
 class Tally:

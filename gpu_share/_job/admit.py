@@ -4,9 +4,9 @@ import os
 import time
 from dataclasses import replace
 
-from gpu_share import _caps, _devices, _ledger
+from gpu_share import _caps, _devices, _ledger, _settings
 from gpu_share._errors import GpuShareError
-from gpu_share._job import control, environment, learned, needs, pinning, recording, room, waiting
+from gpu_share._job import control, environment, needs, pinning, recording, waiting
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import Reservation
@@ -96,8 +96,10 @@ class Admission:
 
 def _with_figures(spec: JobSpec, *, sees_cards: bool) -> JobSpec:
     """Resolve `auto`. A process that has yet to load its guard must not ask NVML, which loads the driver."""
-    if spec.need or not learned.is_wanted(spec.settings):
+    if spec.need or not any(_settings.autos(spec.settings)):
         return spec
+    from gpu_share._job import learned, room
+
     settings = learned.resolved(spec, room.most(spec) if sees_cards else None)
     for source in () if spec.here else learned.sources(settings):  # there the start line has it
         log.info("%s", source)

@@ -19,7 +19,7 @@ from gpu_share._page import Page
 
 _PASSED = ("strict", "witnesses", "expects_guard", "spares_root", "root", "host_job", "names_refusal")
 # An idle job's members are read again only this often, unless the one that we wait for ends.
-_IDLE_REFRESH_SECONDS = 5.0
+_IDLE_REFRESH_SECONDS = 10.0
 
 
 def start(watch: Watch, survivors: Sequence[str] = ()) -> None:

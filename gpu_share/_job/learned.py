@@ -1,6 +1,6 @@
 """Puts a figure in the place of each `auto`, so that nothing later has to know of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from gpu_share import _caps, _history, _settings
 from gpu_share._errors import SettingsError
@@ -17,13 +17,9 @@ FIRST_RUN = "with no history it gets"
 _LEAST_FIRST_RUN = 2048 * MIB
 
 
-def is_wanted(settings: Settings) -> bool:
-    return any(_autos(settings))
-
-
 def resolved(spec: JobSpec, room: Room | None) -> Settings:
     """The job's settings with figures. Without `room`, a program that has no history keeps the ceiling of `auto`."""
-    settings, autos = spec.settings, list(_autos(spec.settings))
+    settings, autos = spec.settings, list(_settings.autos(spec.settings))
     runs = _runs(spec, {program or spec.program for program, _ in autos}, autos[0][1])
 
     def figure(field: str, program: str, written: _settings.Given) -> _settings.Given:
@@ -46,16 +42,6 @@ def resolved(spec: JobSpec, room: Room | None) -> Settings:
 def sources(settings: Settings) -> list[str]:
     """For each of the job's own limits that was `auto`: its figure, and where that came from."""
     return [bound.source for bound in _caps.bounds(settings).values() if LEARNED in bound.source]
-
-
-def _autos(settings: Settings) -> Iterator[tuple[str, str]]:
-    """The program and the source of each. One that another value outranks for all programs does not count."""
-    for field in auto.FIELDS:
-        found = list(_settings.candidates(settings, field))
-        last = min((rank for rank, program, _, _ in found if not program), default=len(_settings.RANKS))
-        yield from (
-            (program, why) for rank, program, text, why in found if auto.is_auto(text) and rank <= last
-        )
 
 
 def _runs(spec: JobSpec, programs: set[str], source: str) -> Mapping[str, Runs]:

@@ -21,5 +21,7 @@ def cap(limits: Limits, size: int | None) -> tuple[int, str] | None:
 
 def line(refusing: tuple[int, str], peak: int | None) -> str:
     size, source = refusing
-    reached = f" after it had reached {mib(peak)}" if peak else ""
+    reached = (
+        f" after it had reached {mib(peak)}" if peak and peak <= size else ""
+    )  # or it is another member's
     return f"the cap of {mib(size)} refused the job memory{reached}; use less, or raise {source}"

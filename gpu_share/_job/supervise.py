@@ -31,7 +31,7 @@ class Supervisor:
         wanting = {watch for watch in due if watch.wants_sample(now, newest)}
         for watch in due:
             if watch not in wanting:
-                watch.look_after(now)
+                watch.glance(now)
         samples = self._each is not None and (last or now >= self._sample_due)
         if not (samples or wanting):
             return

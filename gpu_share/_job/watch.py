@@ -7,7 +7,6 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +25,9 @@ from gpu_share._page import Page, folder
 
 # A short job must be seen at all, and an excess twice within a second.
 _BRISK, _BRISK_FOR, _SETTLED = 0.05, 2.0, 0.3
-# While every member rests, a look asks NVML only if the page has changed or a process or thread has been born, as
-# some are when CUDA starts; and else now and then.
-_IDLE, _IDLE_SAMPLE_SECONDS = 0.65, 5.0
+# While every member rests, a look asks NVML only if a process or thread has been born, as some are when CUDA starts.
+# It goes further only if the job's memory or its page has changed, and else now and then.
+_IDLE, _IDLE_LOOK_SECONDS = 0.65, 10.0
 _PUBLISH_SECONDS, _SAVE_SECONDS, _TOUCH_SECONDS = 1.0, 5.0, 60.0
 # For this long, process IDs cannot have gone all the way round.
 _YOUNG_SECONDS = 2
@@ -71,11 +70,12 @@ class Watch:
         self.ending: dict[str, Any] = {}
         #: Whether there is no launcher to say that the cap has refused it.
         self.names_refusal = False
-        self.since = self._looked = self._sampled = time.monotonic()
+        self.since = self._looked = self._examined = time.monotonic()
         self.say: Callable[[str], None] = self._say
         self._older_pid, self._published, self._touched = proc.newest_pid(), self.since, self.since
         self._saved, self._newest_pid = self.since, 0
-        self._sample: Sample | None = None
+        self._uses: Uses = {}
+        self._page_changed = 0
         self._adopter = self._session = 0
         self._witness: Witness | None = None
         self._said: set[str] = set()
@@ -125,33 +125,51 @@ class Watch:
         return self.tally.is_idle and not (self._witness and self._witness.has_suspects)
 
     def wants_sample(self, now: float, newest_pid: int) -> bool:
-        return (
-            not (self.is_idle and self.page and newest_pid == self._newest_pid != 0)
-            or now - self._sampled >= _IDLE_SAMPLE_SECONDS
-            or self.tally.has_changed(self.page.descriptor)
-        )
+        return not (newest_pid == self._newest_pid != 0 and self._is_unchanged(now))
 
     def look(self, sample: Sample, uses: Uses, newest_pid: int) -> None:
         """`uses` is the job's own part of `sample`."""
+        self._newest_pid, now = newest_pid, sample.time
+        if uses == self._uses and self._is_unchanged(now):
+            self.glance(now)
+            return
+        self._uses, self._looked, self._examined = uses, now, now
         if self.page and self.witnesses:
             self._witness = self._witness or Witness(self.page, expects_guard=self.expects_guard)
             self._act_on(self._witness.look(uses, proc.pid_of(self.root) if self.spares_root else 0))
         self._count(uses)
-        # The ledger need not examine other jobs' processes on a card where this job's are known.
-        self._sample = replace(sample, processes=sample.processes | {c: dict(u) for c, u in uses.items()})
-        self._sampled, self._newest_pid = sample.time, newest_pid
-        if sample.time - self._saved >= _SAVE_SECONDS:
-            self._saved = sample.time
-            self.save()
-        self.look_after(sample.time)
-
-    def look_after(self, now: float) -> None:
-        """The part of a look that needs no new sample."""
-        self._looked = now
         self._restore(now)
-        if self.reservation and self._sample and now - self._published >= _PUBLISH_SECONDS:
+        if now - self._saved >= _SAVE_SECONDS:
+            self._saved = now
+            self.save()
+        if self.reservation and now - self._published >= _PUBLISH_SECONDS:
             self._published = now
-            self.reservation.publish(replace(self._sample, time=now))
+            self.reservation.publish(sample)
+
+    def glance(self, now: float) -> None:
+        """For an idle job: keep its published use fresh, and see that nothing has been removed."""
+        assert self.page
+        self._looked, earlier = now, self._page_changed
+        try:
+            if self.reservation:
+                os.utime(self.reservation.path)
+            self._page_changed = os.stat(self.page.folder).st_mtime_ns
+        except OSError:
+            earlier = -1
+        if earlier != self._page_changed or self.host_job or self.awaits_host_job:
+            self._restore(now)
+
+    def _is_unchanged(self, now: float) -> bool:
+        """Whether the job is idle, and its page and its record in the ledger say what the last full look found."""
+        is_recent = now - self._examined < _IDLE_LOOK_SECONDS
+        is_published = not self.reservation or self._published == self._examined
+        return bool(
+            self.is_idle
+            and is_recent
+            and is_published
+            and self.page
+            and not self.tally.has_changed(self.page.descriptor)
+        )
 
     def save(self) -> JobRecord | None:
         """Bring the record up to date, for a job that may yet be killed with us."""

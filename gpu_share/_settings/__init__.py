@@ -4,6 +4,7 @@ from gpu_share._settings.layers import RANKS, Given
 from gpu_share._settings.model import (
     Settings,
     as_variables,
+    autos,
     candidates,
     describe,
     for_children,
@@ -23,6 +24,7 @@ __all__ = [
     "Given",
     "Settings",
     "as_variables",
+    "autos",
     "candidates",
     "describe",
     "for_children",

@@ -194,6 +194,16 @@ def candidates(settings: Settings, field: str) -> Iterator[tuple[int, str, str, 
                 yield rank, program, value.text, _quote(field, value)
 
 
+def autos(settings: Settings) -> Iterator[tuple[str, str]]:
+    """The program and the source of each `auto`. One that another value outranks for all programs does not count."""
+    for field in auto.FIELDS:
+        found = list(candidates(settings, field))
+        last = min((rank for rank, program, _, _ in found if not program), default=len(RANKS))
+        yield from (
+            (program, why) for rank, program, text, why in found if auto.is_auto(text) and rank <= last
+        )
+
+
 def overridden_programs(settings: Settings) -> list[str]:
     """The override keys of all programs that have settings of their own."""
     return sorted({key.partition("__")[2] for key in settings._layers.overrides()})

@@ -3,7 +3,8 @@
 import os
 import sys
 
-from gpu_share._history import JobRecord, Selection, queries, spool
+from gpu_share._history import JobRecord, queries, spool
+from gpu_share._history.queries import Selection
 from job.desk import Desk
 from ledger.site import eventually
 

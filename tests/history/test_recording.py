@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from gpu_share._history import Selection, queries, spool
+from gpu_share._history import queries, spool
+from gpu_share._history.queries import Selection
 from history.clerk import MIB
 from job.desk import ESCAPE, STRICT
 from ledger.site import eventually, kill_group

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from gpu_share import _history
 from gpu_share._cli import main
-from gpu_share._history import HistoryError, JobRecord, Selection, queries, record, spool, store
+from gpu_share._history import HistoryError, JobRecord, queries, record, spool, store
+from gpu_share._history.queries import Selection
 from gpu_share._job import recording
 from history.clerk import MIB, ran
 
