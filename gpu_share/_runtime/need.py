@@ -29,12 +29,15 @@ class NeedMeter:
         self._devices, self._lock, self._pages, self._pid = devices, lock, pages, os.getpid()
         self._live: dict[int, int] = {}
         self._outside: dict[int, int] = {}
-        self._monitor = Monitor(_SECONDS)
-        self._monitor.add(self._look)
         # Registered after the framework's own handlers, so it runs before they tear the allocator down.
         atexit.register(self._finish)
         if workers := sys.modules.get("multiprocessing.util"):  # they leave by os._exit
             workers.Finalize(None, self._finish, exitpriority=0)
+
+    def keep_looking(self, until: Callable[[], bool]) -> None:
+        """On a thread of its own, which then ends: the guard lends the GIL only where no third thread could take it."""
+        if not until():
+            Monitor(_SECONDS).add(lambda: not until() and self.look())
 
     def _finish(self) -> None:
         """A process that rests has been looked at since it last worked, and must not be woken to end."""
@@ -42,9 +45,9 @@ class NeedMeter:
         own = (slot for page in pages for slot in page.members() if slot.pid == self._pid)
         if self._pid == os.getpid() and all(slot.state == State.WORKING for slot in own):
             self._live.clear()  # libraries may have been loaded since the last rise
-            self._look()
+            self.look()
 
-    def _look(self) -> bool:
+    def look(self) -> bool:
         if self._lock.acquire(timeout=_SECONDS):
             try:
                 for gpu in self._devices.values():

@@ -46,7 +46,7 @@ class ProcessBudget:
         #: Why a framework runs on the CPU.
         self.on_cpu: dict[str, str] = {}
         self.monitor = Monitor()
-        self._give_back = GiveBack(self._follow_pages_if_free)
+        self._give_back = GiveBack(self._look_if_free)
         self._need: NeedMeter | None = None
         self._announced: set[object] = set()
         self._readings: deque[list[int | None]] = deque(maxlen=3)
@@ -99,7 +99,7 @@ class ProcessBudget:
             if self.guard.active and registered.hints.give_back:
                 self._give_back.add(registered.hints)
             if self.guard.active and registered.hints.most_live and self.settings.history != "off":
-                self._need = self._need or NeedMeter(self.devices, self.lock, lambda: self.pages)
+                self._meter_need()
             self._keep_watch()
             return registered.share or Share(None, total)
 
@@ -189,6 +189,11 @@ class ProcessBudget:
                 "the guard is on" if self.guard.active else f"no guard, as {self.guard.reason}",
             )
 
+    def _meter_need(self) -> None:
+        if not self._need:
+            self._need = NeedMeter(self.devices, self.lock, lambda: self.pages)
+            self._need.keep_looking(until=lambda: self._give_back.is_running)
+
     def _keep_watch(self) -> None:
         if self._needs_watching():
             self.monitor.add(self._watch)
@@ -204,10 +209,12 @@ class ProcessBudget:
                 tell(str(error))
         return bool(self.devices)
 
-    def _follow_pages_if_free(self) -> None:
+    def _look_if_free(self) -> None:
         if self.lock.acquire(blocking=False):
             try:
                 self.follow_pages()
+                if self._need:
+                    self._need.look()
             finally:
                 self.lock.release()
 
