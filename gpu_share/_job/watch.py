@@ -25,9 +25,10 @@ from gpu_share._page import Page, folder
 
 # A short job must be seen at all, and an excess twice within a second.
 _BRISK, _BRISK_FOR, _SETTLED = 0.05, 2.0, 0.3
-# While every member rests, a look asks NVML only if a process or thread has been born, as some are when CUDA starts.
+# While every member rests, a look asks NVML only if the job may have a new process or thread, as when CUDA starts.
 # It goes further only if the job's memory or its page has changed, and else now and then.
 _IDLE, _IDLE_LOOK_SECONDS = 0.65, 10.0
+_FEW_BIRTHS = 100
 _PUBLISH_SECONDS, _SAVE_SECONDS, _TOUCH_SECONDS = 1.0, 5.0, 60.0
 # For this long, process IDs cannot have gone all the way round.
 _YOUNG_SECONDS = 2
@@ -125,7 +126,24 @@ class Watch:
         return self.tally.is_idle and not (self._witness and self._witness.has_suspects)
 
     def wants_sample(self, now: float, newest_pid: int) -> bool:
-        return not (newest_pid == self._newest_pid != 0 and self._is_unchanged(now))
+        return not self._is_unchanged(now) or self._may_have_grown(newest_pid)
+
+    def _may_have_grown(self, newest_pid: int) -> bool:
+        """A few new process IDs are cheaper to examine than the cards."""
+        born, self._newest_pid = range(self._newest_pid + 1, newest_pid + 1), newest_pid
+        if not newest_pid or born.stop < born.start or len(born) > _FEW_BIRTHS:
+            return True
+        living = (each for pid in born if os.path.exists(f"/proc/{pid}") and (each := proc.process(pid)))
+        return any(map(self._may_have, living))
+
+    def _may_have(self, process: proc.Process) -> bool:
+        """A job's process names its page, unless it has escaped; then its parent does, or is the first process."""
+        root = proc.pid_of(self.root)
+        if self._session == process.session != 0 or process.parent in (self._adopter, root) or not self.page:
+            return True
+        if os.path.exists(f"/proc/{root}/task/{process.pid}"):
+            return True
+        return any(self.page.folder in folder.carried(pid) for pid in (process.pid, process.parent))
 
     def look(self, sample: Sample, uses: Uses, newest_pid: int) -> None:
         """`uses` is the job's own part of `sample`."""

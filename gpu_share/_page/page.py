@@ -106,9 +106,9 @@ class Page:
     def restore(self) -> bool:
         """Bring back what has been removed, and say whether there was any. Raises OSError."""
         limits = self.limits
-        others = (os.path.lexists(self._path(name)) for name in (LIMITS, *self._kept))
-        if os.path.exists(self._path(MEMBERS)) and all(others):
-            return False
+        with contextlib.suppress(OSError):
+            if {LIMITS, *self._kept} <= set(os.listdir(self.folder)) and os.path.exists(self._path(MEMBERS)):
+                return False
         # A removed file cannot get a name again, and the members must go on sharing this very one.
         same = files.Link(f"/proc/{os.getpid()}/fd/{self.descriptor}")
         file = same if self._is_open() else members.empty()
