@@ -109,11 +109,11 @@ def test_apply_after_cuda_has_started_reserves_the_card_in_use(site):
         from rig import cuda
         cuda.device_count()
         import gpu_share
-        gpu_share.apply()
+        gpu_share.apply(reserve=True)
         print(flush=True)
         input()
     """
-    variables = {"GPU_SHARE_RESERVE": "true", "GPU_SHARE_MEMORY_LIMIT": "2GiB", "CUDA_VISIBLE_DEVICES": "1,0"}
+    variables = {"GPU_SHARE_MEMORY_LIMIT": "2GiB", "CUDA_VISIBLE_DEVICES": "1,0"}
     program = python(site, code, **variables)
     program.stdout.readline()
     assert [list(job.sizes) for job in site.records()] == [[site.gpu.uuid(1)]]

@@ -3,6 +3,8 @@
 import select
 import sys
 
+import pytest
+
 from ledger.site import eventually, tenant
 from rig import build
 from sharing.floor import hears
@@ -75,6 +77,7 @@ def test_a_step_with_an_override_reserves_its_own_for_as_long_as_it_runs(floor):
         job.communicate()
 
 
+@pytest.mark.framework
 def test_two_jobs_that_each_wait_to_grow_fail_one_wait(floor):
     site = floor([8192])
     servers = [site.gpu.start([sys.executable, "-c", FORKS], env=site.variables | RESERVES) for _ in range(2)]

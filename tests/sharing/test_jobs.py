@@ -9,6 +9,8 @@ from ledger.site import GPU_SHARE, eventually
 from rig import Worker, build
 from sharing.floor import SOON, ends, hears
 
+pytestmark = pytest.mark.framework  # slow
+
 WORKER = build.program("worker")
 
 
@@ -96,7 +98,6 @@ def test_a_batch_keeps_more_idle_workers_than_the_card_holds(floor):
     eventually(lambda: not site.held() and not site.stewards())
 
 
-@pytest.mark.framework
 def test_a_job_that_starts_nccl_rests_but_is_not_parked(floor):
     """NCCL's own wheel, whose start gets as far as asking the driver for its version."""
     site = floor()

@@ -11,12 +11,14 @@ import pytest
 from gpu_share._page import Page
 from sharing.floor import ends, hears
 
+pytestmark = pytest.mark.framework  # slow
+
 
 def page_of(worker):
     return psutil.Process(worker.pid).environ()["_GPU_SHARE_JOB"]
 
 
-@pytest.mark.parametrize("steward", ["stays", pytest.param("is killed", marks=pytest.mark.framework)])
+@pytest.mark.parametrize("steward", ["stays", "is killed"])
 @pytest.mark.parametrize("lost", ["page", "ledger"])
 def test_a_job_whose_files_are_removed_while_it_is_parked_waits_wakes_and_parks_again(floor, lost, steward):
     site = floor()

@@ -6,6 +6,7 @@ import sys
 TELLS = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 
 
+@pytest.mark.framework
 def test_parked_jobs_count_neither_in_the_reservation_nor_in_the_limit_around_them(floor):
     site = floor([8192])
     outer = site.start("--memory", "2GiB", "--", sys.executable, "-S", "-c", TELLS)

@@ -3,9 +3,13 @@
 import signal
 import sys
 
+import pytest
+
 from ledger.site import GPU_SHARE, eventually
 from rig import MIB
 from sharing.floor import ends
+
+pytestmark = pytest.mark.framework  # slow
 
 LATE = {"GPU_SHARE_RESERVE": "true", "GPU_SHARE_MEMORY_LIMIT": "2GiB"}
 

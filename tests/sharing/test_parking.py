@@ -140,6 +140,7 @@ def does(job, code):
     assert job.stdout.readline() == "done\n"
 
 
+@pytest.mark.framework
 def test_a_forked_child_keeps_its_parent_from_being_parked_for_as_long_as_it_lives(floor):
     site = floor()
     job = python_worker(site)
@@ -156,6 +157,7 @@ def test_a_forked_child_keeps_its_parent_from_being_parked_for_as_long_as_it_liv
 REQUEST = "prepared = b'x' * (200 << 20); del prepared; cuda.synchronize()"
 
 
+@pytest.mark.framework
 def test_a_job_whose_next_request_would_pass_its_ram_limit_while_parked_is_not_parked(floor):
     site = floor(context=200, checkpoints=Checkpoints(ram=1))
     job = python_worker(site, GPU_SHARE_HOST_MEMORY_LIMIT="380MiB")
@@ -167,6 +169,7 @@ def test_a_job_whose_next_request_would_pass_its_ram_limit_while_parked_is_not_p
     assert site.gpu.checkpointed() == set()
 
 
+@pytest.mark.framework
 def test_an_earlier_copy_in_host_ram_does_not_count_as_the_jobs_own_need(floor):
     site = floor(context=200, checkpoints=Checkpoints(ram=1))
     job = python_worker(site, GPU_SHARE_HOST_MEMORY_LIMIT="380MiB")
@@ -176,6 +179,7 @@ def test_an_earlier_copy_in_host_ram_does_not_count_as_the_jobs_own_need(floor):
         does(job, "cuda.synchronize()")
 
 
+@pytest.mark.framework
 def test_a_parked_jobs_new_cap_is_what_the_ledger_shows_and_what_it_wakes_to(floor):
     site = floor()
     worker = site.worker("2GiB", "park", keeps=700)
@@ -208,6 +212,7 @@ def test_a_call_that_passes_no_gate_wakes_the_process_too(floor, call):
     assert site.gpu.events("blocked")
 
 
+@pytest.mark.framework
 def test_a_parked_job_ends_by_a_signal_and_by_exiting_with_or_without_room(floor):
     site = floor()
     signalled, shut_out, woken = workers = [site.worker("1GiB", "park") for _ in range(3)]
@@ -226,6 +231,7 @@ def test_a_parked_job_ends_by_a_signal_and_by_exiting_with_or_without_room(floor
     eventually(lambda: not site.stewards() and not site.held() and not site.gpu.used())
 
 
+@pytest.mark.framework
 def test_a_parked_job_wakes_after_its_launcher_and_its_steward_were_killed(floor):
     site = floor()
     worker = site.worker("2GiB", "park", keeps=700)
@@ -241,6 +247,7 @@ def test_a_parked_job_wakes_after_its_launcher_and_its_steward_were_killed(floor
     site.reaches(("resting", 1002))
 
 
+@pytest.mark.framework
 def test_a_suspended_job_is_passed_over_for_the_next_that_rests(floor):
     site = floor()
     stopped, other = (site.worker("2GiB", "park", keeps=700) for _ in range(2))
@@ -252,6 +259,7 @@ def test_a_suspended_job_is_passed_over_for_the_next_that_rests(floor):
     assert site.gpu.checkpointed() == {other.pid}
 
 
+@pytest.mark.framework
 def test_a_job_that_has_just_woken_stays_three_times_as_long_as_that_took(floor):
     site = floor(checkpoints=Checkpoints(ram=0, seconds_per_gib=0.3))
     worker = site.worker("2GiB", "park", keeps=722)

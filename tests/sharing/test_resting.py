@@ -5,6 +5,8 @@ import signal
 import sys
 import time
 
+import pytest
+
 from ledger.site import eventually
 from sharing.floor import SOON, ends, hears
 
@@ -50,6 +52,7 @@ def test_a_wait_ends_with_reserve_timeout_and_the_worker_goes_on(floor):
     assert "refused" not in ends(worker)[1]  # its cap was not the cause
 
 
+@pytest.mark.framework
 def test_a_wait_behind_a_resting_job_says_so_and_ends_when_that_holds_less(floor):
     site = floor()
     first = site.worker("3GiB", "trim", keeps=700)
@@ -105,6 +108,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.framework
 def test_apply_rests_too_and_ctrl_c_ends_its_wait(floor):
     site = floor()
     program = site.gpu.start([sys.executable, "-c", WAITS], env=site.variables)
