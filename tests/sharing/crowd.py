@@ -6,6 +6,7 @@ import random
 import select
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 
@@ -94,12 +95,9 @@ class Crowd:
         """Take answers until no more than that many requests are open."""
         while True:
             now, waiting = time.monotonic(), {each.answers: each for each in self.workers if each.open}
-            for entry in [entry for entry in self.stopped if entry[0] <= now]:
-                self.stopped.remove(entry)
-                _signal(entry[1], signal.SIGCONT)
             held = sum(size for _, size in self.site.held())
             assert held <= CARD, f"the ledger has promised {held} MiB"
-            if len(waiting) <= most_open and not (self.stopped and not most_open):
+            if len(waiting) <= most_open:
                 return
             oldest = min(waiting.values(), key=lambda each: each.since, default=None)
             assert not oldest or now - oldest.since < HUNG_SECONDS, f"{oldest} hangs:\n{self._status()}"
@@ -132,7 +130,9 @@ class Crowd:
         self.done[how, whom, state] += 1
         _signal(process, signal.SIGSTOP if how == "stop" else signal.SIGKILL)
         if how == "stop":
-            self.stopped.append((time.monotonic() + self.chance.random(), process))
+            # By another thread, since this one may wait for a ledger that the stopped process has locked.
+            self.stopped.append(threading.Timer(self.chance.random(), _signal, [process, signal.SIGCONT]))
+            self.stopped[-1].start()
         elif whom == "worker":
             self.workers.remove(worker)
             worker.close()
@@ -140,6 +140,8 @@ class Crowd:
 
     def end(self):
         """Every worker ends, most of them parked and many without room to wake."""
+        for timer in self.stopped:
+            timer.join()
         for worker in self.workers:
             if self.chance.random() < 0.5:
                 worker.send("exit 0", None)

@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 TELLS = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 
 
