@@ -46,7 +46,9 @@ BOTH = """
 
 
 def run(gpu, code, env=None, framework="tensorflow", **options):
-    return gpu.python(HELPERS + textwrap.dedent(code), env=env, framework=framework, **options)
+    # PyTorch for CUDA 12 must find its own libraries before TensorFlow loads the simulated ones of the same names.
+    first = "import torch" if framework == "both" else ""
+    return gpu.python(first + HELPERS + textwrap.dedent(code), env=env, framework=framework, **options)
 
 
 def test_every_gpu_grows_to_its_cap_in_a_worker_forked_after_the_import(simulate):
