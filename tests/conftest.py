@@ -1,5 +1,6 @@
 import functools
 import inspect
+import logging
 import os
 import shutil
 import signal
@@ -36,6 +37,15 @@ NEED_FRAMEWORKS = (
     "project/test_ocrd_example.py",
     "pytest_plugin/test_frameworks.py",
 )
+
+
+@pytest.fixture
+def caplog(caplog):
+    """pytest 8 hears only loggers that propagate, and ours does not."""
+    log = logging.getLogger("gpu_share")
+    log.addHandler(caplog.handler)
+    yield caplog
+    log.removeHandler(caplog.handler)
 
 
 def pytest_addoption(parser):

@@ -12,6 +12,9 @@ PRELUDE = """
 import ctypes, mmap, os, signal, subprocess, sys, time
 from gpu_share._host_memory import limit_this_process
 
+# conda-forge builds Python for a C library that lacks this.
+vars(os).setdefault("memfd_create", lambda name: ctypes.CDLL(None).memfd_create(name.encode(), 1))
+
 def limit(mib):
     return limit_this_process(mib << 20)
 

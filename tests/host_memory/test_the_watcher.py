@@ -75,7 +75,7 @@ def test_a_watcher_that_was_killed_is_replaced_by_the_next_call():
     done = jobs.run("""
         limit(100)
         import select
-        gone = os.pidfd_open(watcher())
+        gone = ctypes.CDLL(None).syscall(434, watcher(), 0)  # pidfd_open, which not every Python has
         os.kill(watcher(), signal.SIGKILL)
         select.select([gone], [], [])
         limit(100)
