@@ -40,6 +40,12 @@ gpu_share.apply()
 timed(recording._leave)(recording.own())
 print(sum(spent))
 """
+IMPORTS = """
+import time, gpu_share._settings, gpu_share._caps, gpu_share._ledger
+start = time.thread_time()
+import gpu_share._job.recording
+print(time.thread_time() - start)
+"""
 QUERIES = (
     "",
     "--since 12h --outcome failed",
@@ -71,16 +77,10 @@ def recording(gpu: Machine) -> None:
         )
     capped = {**variables, "GPU_SHARE_HISTORY": "history.db", "GPU_SHARE_MEMORY_LIMIT": "2GiB"}
     calls = statistics.median(1000 * float(gpu.python(ONE_PROCESS, env=capped).stdout) for _ in range(TURNS))
-    imports = min(import_time(gpu) for _ in range(TURNS))
+    imports = statistics.median(1000 * float(gpu.python(IMPORTS).stdout) for _ in range(TURNS))
     print(
         f"one capped process: {calls:.2f} ms of CPU in calls and {imports:.2f} ms in imports (target: under 5)"
     )
-
-
-def import_time(gpu: Machine) -> float:
-    lines = gpu.run([sys.executable, "-X", "importtime", "-c", "import gpu_share._api"]).stderr.splitlines()
-    ours = (line for line in lines if "gpu_share._history" in line or "_job.recording" in line)
-    return sum(int(line.split("|")[0].split(":")[1]) for line in ours) / 1000
 
 
 def fill(path: Path, count: int) -> None:

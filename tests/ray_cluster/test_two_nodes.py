@@ -10,6 +10,9 @@ import psutil
 import pytest
 
 from batch.jobs import await_file, has_ended, holding
+from gpu_share._history import queries
+from gpu_share._history.queries import Selection
+from ledger.site import eventually
 
 PROBE = """
 import json, os, sys
@@ -238,3 +241,22 @@ def test_an_idle_actor_is_parked_for_a_job_outside_ray_and_wakes_at_its_next_cal
     assert before == after
     assert before in {event.pid for event in cluster.large.events("cuCheckpointProcessRestore")}
     assert cluster.large.mistakes() == []
+
+
+def test_a_task_leaves_a_record_in_its_nodes_history(cluster, tmp_path):
+    code = """
+    variables = {"env_vars": {"GPU_SHARE_HISTORY": sys.argv[1]}}
+    print(json.dumps(ray.get(gpu_share.ray.remote(gpu_memory="1GiB", runtime_env=variables)(fill).remote())))
+    """
+    got = drive(cluster, code, str(tmp_path / "history.db"))["got"]
+
+    def ended():
+        return [
+            job
+            for job in queries.jobs(tmp_path / "history.db", Selection(), None)
+            if job["outcome"] != "running"
+        ]
+
+    assert [(job["cap"] >> 20, job["peak"] >> 20, job["outcome"] != "lost") for job in eventually(ended)] == [
+        (1024, got, True)
+    ]
