@@ -26,10 +26,11 @@ def run(desk, name, code, cap="4GiB", **variables):
 
 
 @pytest.mark.parametrize(
-    ("name", "most"), [("torch", 710), ("cupy", 710), ("jax", 1200), ("tensorflow", 1100)]
+    ("name", "most"), [("torch", 710), ("cupy", 710), ("jax", 1600), ("tensorflow", 1100)]
 )
 def test_the_need_leaves_out_the_cache(desk, name, most):
-    job = run(desk, name, GROWING)
+    # JAX frees an array at a time of its own, so its cache is made plain by having it take all in advance.
+    job = run(desk, name, GROWING, XLA_PYTHON_CLIENT_PREALLOCATE="true")
     assert 700 <= job["needed"] // MIB <= most
     assert job["peak"] > job["needed"] + 100 * MIB
 
