@@ -115,7 +115,16 @@ def test_a_full_card_is_told_from_the_cap_also_in_workers_forked_after_the_impor
 
 def test_an_overhead_that_proves_larger_than_the_estimate_is_taken_from_the_allocator(simulate):
     gpu = simulate(context=1200)
-    run(gpu, "take(1)\nuntil(lambda: entry().allocator_limit < 1000 << 20)\nfill()", ADAPTER_ALONE)
+    code = """
+        from gpu_share._api.activation import runtime
+        def share():  # the report shows the new figure a moment before the allocator is given it
+            with runtime.budget.lock:
+                return runtime.budget.devices[0].allocators[0].share.size
+        take(1)
+        until(lambda: share() < 1000 << 20)
+        fill()
+    """
+    run(gpu, code, ADAPTER_ALONE)
     assert 1900 < gpu.peak() <= 2048
 
 
