@@ -1,5 +1,6 @@
 """Plain tables for `devices` and `status`."""
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -38,4 +39,9 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 def show(content: RenderableType) -> None:
     """Print without cutting cells to the terminal's width: half a UUID is of no use."""
-    Console(width=_UNBOUNDED).print(content)
+    console = Console(width=_UNBOUNDED)
+    with console.capture() as captured:
+        console.print(content)
+    # Rows are padded to the longest, and a narrower terminal would wrap every one of them.
+    console.file.write(re.sub(r" +((?:\x1b\[0m)?)$", r"\1", captured.get(), flags=re.MULTILINE))
+    console.file.flush()
