@@ -198,7 +198,7 @@ class LocalExecutor:
         return Ending(
             outcome.status,
             outcome.seconds,
-            refused=outcome.refused and not outcome.stopped,
+            refused=outcome.refused and not (outcome.stopped or outcome.cancelled),
             gpu=job.reservation.cards[0].uuid if job.reservation else None,
             problem=outcome.escapes[0] if outcome.stopped else None,
             escapes=outcome.escapes,

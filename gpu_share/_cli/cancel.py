@@ -2,18 +2,21 @@
 
 import click
 
-from gpu_share import _ledger, _settings
+from gpu_share import _history, _ledger, _settings
+from gpu_share._cli._parsed import parsed_by
 from gpu_share._control import ending, jobs
+from gpu_share._history import spool, store
+from gpu_share._settings import values
 
 
 @click.command("cancel")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option(
     "--grace",
-    type=click.FloatRange(min=0),
-    default=10,
+    type=parsed_by(values.duration_flag),
+    default="10s",
     show_default=True,
-    metavar="SECONDS",
+    metavar="TIME",
     help="How long a job has between SIGTERM and SIGKILL.",
 )
 @click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
@@ -22,9 +25,12 @@ def command(ids: tuple[str, ...], grace: float, env_file: str | None) -> None:
 
     An ID is one from `gpu-share status`, or a beginning that only one has.
     """
-    ledger = _ledger.Ledger(_settings.load(env_file=env_file).state_dir)
+    settings = _settings.load(env_file=env_file)
+    ledger = _ledger.Ledger(settings.state_dir)
     entries = ledger.entries()
-    # All are looked up before any is touched, and waiters go first, or the end of a holder would admit them.
     found = {job.id: job for job in (jobs.find_own(entries, given) for given in ids)}
-    for job in sorted(found.values(), key=lambda job: not job.is_waiter):
-        click.echo(f"job {job.id} {ending.cancel(ledger, job, grace)}")
+    for job, how in ending.cancel(ledger, list(found.values()), grace):
+        click.echo(f"job {job.id} {how}")
+    # A job that nobody watched has left its last figures, and the reason for its end, only on its page.
+    if (history := _history.location(settings.history)) and spool.waiting(history):
+        store.tidy(history)

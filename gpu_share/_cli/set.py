@@ -6,6 +6,7 @@ from typing import TypeVar
 import click
 
 from gpu_share import _ledger, _settings
+from gpu_share._cli._parsed import parsed_by
 from gpu_share._control import changing, jobs
 from gpu_share._errors import SettingsError
 from gpu_share._log import log
@@ -19,7 +20,12 @@ _Value = TypeVar("_Value")
 @click.argument("given", metavar="ID")
 @click.option("--memory", metavar="SIZE", help="The new cap on each of the job's GPUs, such as 4GiB or 50%.")
 @click.option("--priority", metavar="N", help="Higher is served first.")
-@click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="The longest wait for room.")
+@click.option(
+    "--timeout",
+    type=parsed_by(values.duration_flag),
+    metavar="TIME",
+    help="Give up waiting after 90, 10m or 2h.",
+)
 @click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
 def command(
     given: str, memory: str | None, priority: str | None, timeout: float | None, env_file: str | None
@@ -36,6 +42,8 @@ def command(
     log.setLevel(settings.log_level.upper())
     ledger = _ledger.Ledger(settings.state_dir)
     job = jobs.find_own(ledger.entries(), given)
+    if amount:
+        changing.page_to_change(job)  # a command that is refused changes nothing
     if rank is not None:
         changing.set_priority(ledger, job, rank)
         click.echo(f"job {job.id} has priority {rank}")

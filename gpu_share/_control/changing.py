@@ -47,9 +47,9 @@ def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | N
 
     Room is reserved before the cap rises and given back after it falls, so an interruption overbooks nothing.
     """
-    page = _changeable(job)
+    page = page_to_change(job)
     cards = _cards(job, page)
-    bound = Bound(Limit.everywhere(amount), f"gpu-share set --memory {amount}")
+    bound = Bound(Limit.everywhere(amount), f"--memory {amount} (from gpu-share set)")
     sizes = _sizes(amount, cards)
     # A card that admits one process is held whole.
     room = {card.uuid: sizes[card.uuid] for card in cards if job.entry and not card.exclusive}
@@ -88,7 +88,8 @@ def with_cap(limits: Limits, bound: Bound, in_force: Collection[str]) -> Limits:
     return replace(limits, rules=rules) if has_cap or not limits.is_job else replace(limits, job_limit=bound)
 
 
-def _changeable(job: KnownJob) -> Reading:
+def page_to_change(job: KnownJob) -> Reading:
+    """Raises GpuShareError for a job whose cap cannot be changed from here."""
     if job.is_waiter:
         raise GpuShareError(f"job {job.id} still waits; cancel it, and start it again with the new size")
     if not job.page:

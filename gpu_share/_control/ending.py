@@ -1,12 +1,14 @@
-"""Taking a job out of the queue, or stopping one that runs."""
+"""Taking jobs out of the queue, or stopping those that run."""
 
 import os
 import signal
 import time
+from collections.abc import Iterator, Sequence
 
 from gpu_share._control import processes
 from gpu_share._control.jobs import KnownJob
 from gpu_share._errors import GpuShareError
+from gpu_share._history import cancelling
 from gpu_share._ledger import Ledger
 from gpu_share._ledger.folder import STUCK_SECONDS, Entry
 from gpu_share._os import proc
@@ -15,14 +17,22 @@ from gpu_share._os.tree import Tree
 _STARTING_SECONDS = 2.0
 
 
-def cancel(ledger: Ledger, job: KnownJob, grace: float) -> str:
-    """End a job, with `grace` seconds between SIGTERM and SIGKILL, and say how it ended."""
-    if job.entry and job.is_waiter:
-        if not job.entry.record.beats:
-            return _stop(job, _waiting_process(ledger, job, job.entry), grace)
-        if _withdraw(ledger, job.entry) and not job.page:
-            return "has left the queue"
-    return _stop(job, _running(ledger, job), grace)
+def cancel(ledger: Ledger, jobs: Sequence[KnownJob], grace: float) -> Iterator[tuple[KnownJob, str]]:
+    """End jobs together, with `grace` seconds between SIGTERM and SIGKILL, and say how each ended.
+
+    Waiters go first, or the end of a holder would admit them. Nobody is signalled until all have been found.
+    """
+    found = []
+    for job in sorted(jobs, key=lambda job: not job.is_waiter):
+        if job.entry and job.is_waiter and not job.entry.record.beats:
+            found.append((job, _waiting_process(ledger, job, job.entry)))
+        elif job.entry and job.is_waiter and _withdraw(ledger, job.entry) and not job.page:
+            yield job, "has left the queue"
+        elif (tree := _running(ledger, job)).is_empty():
+            yield job, "had already ended"
+        else:
+            found.append((job, tree))
+    yield from _stop(found, grace)
 
 
 def _withdraw(ledger: Ledger, entry: Entry) -> bool:
@@ -62,21 +72,26 @@ def _running(ledger: Ledger, job: KnownJob) -> Tree:
     return tree
 
 
-def _stop(job: KnownJob, tree: Tree, grace: float) -> str:
-    if tree.is_empty():
-        return "had already ended"
-    tree.send(signal.SIGTERM)
-    tree.send(signal.SIGCONT, lambda member: member.is_stopped)
-    deadline = time.monotonic() + grace
-    while time.monotonic() < deadline:
-        time.sleep(0.02)
+def _stop(living: list[tuple[KnownJob, Tree]], grace: float) -> Iterator[tuple[KnownJob, str]]:
+    for job, tree in living:
+        if job.page:
+            cancelling.mark(job.page.folder)
         tree.refresh()
+        tree.send(signal.SIGTERM)
+        tree.send(signal.SIGCONT, lambda member: member.is_stopped)
+    deadline = time.monotonic() + grace
+    while living and time.monotonic() < deadline:
+        time.sleep(0.02)
+        for job, tree in living[:]:
+            tree.refresh()
+            if tree.is_empty():
+                living.remove((job, tree))
+                yield job, "has ended"
+    for job, tree in living:
+        tree.kill()
         if tree.is_empty():
-            return "has ended"
-    tree.kill()
-    if not tree.is_empty():
+            yield job, f"was killed, {grace:g} s after SIGTERM"
+    if stuck := [f"process {min(tree.members)} of job {job.id}" for job, tree in living if tree.members]:
         raise GpuShareError(
-            f"process {min(tree.members)} of job {job.id} outlives SIGKILL: it has changed its user, or is stuck "
-            "in the driver"
+            f"SIGKILL does not end {' and '.join(stuck)}: it has changed its user, or is stuck in the driver"
         )
-    return f"was killed, {grace:g} s after SIGTERM"

@@ -10,6 +10,7 @@ from gpu_share._control import jobs, pages, processes
 from gpu_share._control.jobs import KnownJob
 from gpu_share._control.pages import Reading
 from gpu_share._devices import Card
+from gpu_share._history.tally import use_of
 from gpu_share._ledger import Ledger
 from gpu_share._ledger.folder import Entry
 from gpu_share._ledger.overview import CardState, overview
@@ -104,10 +105,6 @@ def take(ledger: Ledger, environ: Mapping[str, str] = os.environ) -> Report:
     return Report(ledger.folder.path, devices, reserved, sorted(others, key=lambda job: job.since))
 
 
-def use_of(member: Member) -> int:
-    return max(0, member.held - member.parked)
-
-
 def is_pending(page: Reading, cards: Sequence[Card]) -> bool:
     """Whether the job, or one of its processes, holds more than it may now take."""
     for card in cards:
@@ -189,9 +186,8 @@ def _with_page(job: JobState, page: Reading, cards: Sequence[Card]) -> JobState:
 
     def process(member: Member) -> ProcessState:
         uuid = next((card.uuid for card in cards if member.is_on(card.uuid)), None)
-        used = use_of(member)
         return ProcessState(
-            member.pid, uuid, _activity(member), member.cap, used, member.peak, member.refusals
+            member.pid, uuid, _activity(member), member.cap, use_of(member), member.peak, member.refusals
         )
 
     shares = list(map(share, job.cards))

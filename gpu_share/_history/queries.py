@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpu_share import _process
 from gpu_share._history import learning
 from gpu_share._history.learning import Run
-from gpu_share._history.record import Counters
+from gpu_share._history.record import Counters, damaged
 
 if TYPE_CHECKING:
     import sqlite3
@@ -47,7 +47,11 @@ def jobs(path: Path, selection: Selection, limit: int | None) -> list[dict[str, 
     newest = f"SELECT number FROM jobs INDEXED BY by_time WHERE {where} ORDER BY started DESC LIMIT ?"
     with _reading(path) as database:
         query = f"SELECT * FROM jobs WHERE number IN ({newest}) ORDER BY started"
-        return list(map(_job, database.execute(query, [*values, limit or -1])))
+        rows = database.execute(query, [*values, limit or -1]).fetchall()
+    try:
+        return list(map(_job, rows))
+    except (ValueError, TypeError) as error:  # SQLite checks its own structure, but not what a cell holds
+        raise damaged(path, error) from None
 
 
 def programs(path: Path, selection: Selection) -> list[dict[str, Any]]:

@@ -38,6 +38,12 @@ class HistoryError(GpuShareError):
     """The history cannot be read."""
 
 
+def damaged(path: object, error: Exception) -> HistoryError:
+    return HistoryError(
+        f"the history {path} is damaged ({error}); move it away, or name another file in GPU_SHARE_HISTORY"
+    )
+
+
 class JobRecord(NamedTuple):
     """A job as it is kept until it reaches the database. Times are seconds since 1970."""
 

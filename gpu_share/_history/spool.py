@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gpu_share._history import cancelling
 from gpu_share._history import record as records
 from gpu_share._history.record import HistoryError, JobRecord
 from gpu_share._history.tally import Tally
@@ -68,6 +69,10 @@ def begin(history: Path, record: JobRecord) -> OpenRecord:
     """Raises OSError."""
     folder = folder_of(history)
     if not os.path.isdir(folder):
+        if (
+            history.exists() and not history.is_file()
+        ):  # such as /dev/null: nobody could ever read the records
+            raise OSError("it is not a regular file; name one in GPU_SHARE_HISTORY, or write off")
         # sudo may keep HOME, whose owner could then no longer write there.
         existing = next(parent for parent in folder.parents if parent.exists()).stat()
         if os.geteuid() == 0 and existing.st_uid and Path.home() in folder.parents:
@@ -140,7 +145,7 @@ def _with_page(record: JobRecord) -> JobRecord:
         with contextlib.suppress(OSError), open(os.path.join(record.page, MEMBERS), "rb") as file:
             tally = Tally()
             tally.look(file.fileno())
-            return record.merged(tally.news())
+            return record.merged(tally.news() | cancelling.news(record.page))
     return record
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from gpu_share import _process
 from gpu_share._history import learning, spool
-from gpu_share._history.record import HistoryError, JobRecord
+from gpu_share._history.record import HistoryError, JobRecord, damaged
 from gpu_share._log import log
 from gpu_share._sizes import MIB
 
@@ -204,7 +204,7 @@ def _opened(path: Path | None, patience: float) -> Iterator[sqlite3.Connection]:
     except (OSError, sqlite3.OperationalError) as error:
         raise HistoryError(f"the history {path} cannot be used: {error}; mend that, or {cure}") from None
     except sqlite3.Error as error:
-        raise HistoryError(f"the history {path} is damaged ({error}); move it away, or {cure}") from None
+        raise damaged(path, error) from None
 
 
 def _check_format(database: sqlite3.Connection, path: Path | None) -> None:

@@ -57,7 +57,7 @@ class Tally:
         processes = {pid: found for pid in pids if (found := proc.process(pid))}
         self._follow([key for key in present if key[1] in processes], slots, shown)
         alive = {key: slots[key] for key in self._living if key in slots}
-        held = _fullest((key, slot.held - slot.parked) for key, slot in alive.items())
+        held = _fullest((key, use_of(slot)) for key, slot in alive.items())
         self._peak = max(self._peak, held, _fullest(shown.items()))
         self._largest_shown = max([self._largest_shown, *shown.values()])
         self._refused_cap = next((slot.cap for slot in self._slots if slot.refusals), self._refused_cap)
@@ -115,6 +115,11 @@ class Tally:
             "waited": totals.waited_seconds,
             "parked": totals.parked_seconds,
         }
+
+
+def use_of(slot: Member) -> int:
+    """What it has on the card. During a call `held` includes what it asks for, which it may never get."""
+    return max(0, min(slot.held, slot.peak) - slot.parked)
 
 
 def _steps(known: Mapping[str, list[int]], more: Iterable[_Seen]) -> dict[str, list[int]]:

@@ -186,6 +186,7 @@ class Job:
             refused=refused,
             escapes=tuple(watch.escapes),
             stopped=watch.stopped,
+            cancelled=watch.is_cancelled,
             interrupted_by=interrupted_by,
             refused_by=watch.refusing_cap() if status and not verdict else None,
             peak=watch.tally.news()["peak"],

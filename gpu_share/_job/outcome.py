@@ -15,6 +15,8 @@ class Outcome:
     #: What the witness has said, and whether the job was stopped for it.
     escapes: tuple[str, ...] = ()
     stopped: bool = False
+    #: Whether `gpu-share cancel` ended it.
+    cancelled: bool = False
     #: The last signal that asked the launcher to end it.
     interrupted_by: int | None = None
     #: If it failed after a refusal: the cap that refused it, in bytes and with its source.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpu_share import _caps, _history
 from gpu_share._devices import Card
-from gpu_share._history import JobRecord, spool
+from gpu_share._history import JobRecord, cancelling, spool
 from gpu_share._history.record import storable
 from gpu_share._history.spool import OpenRecord
 from gpu_share._history.tally import Tally
@@ -94,7 +94,7 @@ def _leave(record: OpenRecord) -> None:
     for page in (page for page in reversed(_pages) if page.generation >= 0):  # the first has seen the most
         tally = Tally()
         tally.look(page.descriptor)
-        record.note(**tally.news())
+        record.note(**tally.news(), **cancelling.news(page.folder))
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     error = None if hasattr(sys, "ps1") or "IPython" in sys.modules else getattr(sys, "last_value", None)
     status = -2 if isinstance(error, KeyboardInterrupt) else 1 if error else None

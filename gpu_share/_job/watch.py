@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from gpu_share import _caps, _env, _page
 from gpu_share._devices.sampling import Sample
+from gpu_share._history import cancelling
 from gpu_share._history.record import JobRecord, storable
 from gpu_share._history.spool import OpenRecord
 from gpu_share._history.tally import Tally
@@ -194,10 +195,10 @@ class Watch:
         return self.record.note(**self._news()) if self.record else None
 
     def refusing_cap(self) -> tuple[int, str] | None:
-        """The cap that has refused the job, if one has, and its source."""
+        """The cap that has refused the job, and its source, unless the job was cancelled anyway."""
         return (
             refusal.cap(self.page.limits, self.tally.refused_cap)
-            if self.page and self.page.refusals
+            if self.page and self.page.refusals and not self.is_cancelled
             else None
         )
 
@@ -211,7 +212,12 @@ class Watch:
         changed = self.page.limits.job_limit if self.page and self.page.generation > 0 else None
         cap = _caps.lowest([changed], 0, _caps.ANY_CARD) if changed else None
         terms = {"cap": cap[0], "cap_source": storable(cap[1])} if cap else {}
-        return {**self.tally.news(), **terms, "escapes": self.escapes, **self.ending}
+        cancelled = cancelling.news(self.page.folder) if self.page else {}
+        return {**self.tally.news(), **terms, "escapes": self.escapes, **self.ending, **cancelled}
+
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.page and cancelling.is_marked(self.page.folder))
 
     def conclude(self) -> None:
         """The first process has ended, so what was seen once will not be seen again."""

@@ -7,10 +7,25 @@ import pytest
 
 from gpu_share import GpuShareError, SettingsError
 from gpu_share._control import ending, jobs
+from gpu_share._history import queries
 from gpu_share._ledger import Ledger
 from gpu_share._ledger.folder import Entry
 from gpu_share._ledger.record import Record
 from gpu_share._os import proc
+from ledger.site import GPU_SHARE, eventually
+
+
+def endings(office):
+    """The outcomes and reasons in the history, once they are final."""
+
+    def final():
+        found = queries.jobs(office.variables["GPU_SHARE_HISTORY"], queries.Selection(), None)
+        return all(job["outcome"] != "running" for job in found) and found
+
+    return {(job["outcome"], job["reason"]) for job in eventually(final)}
+
+
+CANCELLED = {("interrupted", "ended by gpu-share cancel")}
 
 
 def test_a_waiter_leaves_the_queue_and_a_running_job_ends(office):
@@ -40,6 +55,30 @@ def test_a_process_capped_by_the_variable_alone_can_be_cancelled(office):
     process.stdout.readline()
     office.command("cancel", office.jobs()[0]["id"])
     assert process.wait() == -signal.SIGTERM
+    assert endings(office) == CANCELLED
+
+
+def test_a_job_that_holds_out_delays_no_other_and_the_history_says_who_ended_them(office):
+    stubborn = office.start_shell("trap '' TERM; fill; cat")
+    stubborn.stdout.readline()
+    other = office.worker("--no-reserve", "--memory", "1GiB")
+    ids = [job["id"] for job in office.jobs()]
+    cancelling = office.gpu.start([*GPU_SHARE, "cancel", "--grace", "10m", *ids], env=office.variables)
+    assert cancelling.stdout.readline() == f"job {ids[1]} has ended\n"
+    assert (other.process.wait(), stubborn.poll()) == (-signal.SIGTERM, None)
+    stubborn.communicate()
+    assert (cancelling.wait(), endings(office)) == (0, CANCELLED)
+
+
+def test_a_batch_does_not_rerun_a_cancelled_job_that_had_been_refused(office):
+    office.write("jobs", "trap 'exit 1' TERM; fill; mkdir ready && sleep 600 & wait\n")
+    batch = office.gpu.start(
+        [*GPU_SHARE, "batch", "--memory", "1GiB", "--retry-oom", "jobs"], env=office.variables
+    )
+    eventually((office.gpu.folder / "ready").exists)
+    office.command("cancel", office.ids()[0])
+    assert "refused" not in "".join(batch.communicate())
+    assert (batch.returncode, endings(office)) == (1, CANCELLED)
 
 
 @pytest.mark.parametrize("held", [True, False], ids=["running", "waiting under the released version"])
@@ -54,7 +93,7 @@ def test_a_process_that_has_inherited_the_number_is_never_signalled(tmp_path, mo
         with ledger.folder.locked() as directory:
             name, descriptor = ledger.folder.create(directory, record)
         with open(descriptor), pytest.raises(GpuShareError, match="container"):
-            ending.cancel(ledger, jobs.find_own(ledger.entries(), name[:16]), 0)
+            list(ending.cancel(ledger, [jobs.find_own(ledger.entries(), name[:16])], 0))
         assert heir.poll() is None
 
 

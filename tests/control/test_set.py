@@ -35,9 +35,21 @@ def test_a_raise_waits_for_room_and_only_then_reaches_the_job(office):
 def test_a_raise_that_times_out_or_can_never_fit_changes_nothing(office):
     worker, _ = office.worker("--memory", "2GiB"), office.hold("5GiB")
     for size, status, words in (("4GiB", 1, "no room for 4,096 MiB"), ("9GiB", 2, "more than the 8,192 MiB")):
-        done = office.command("set", office.ids()[0], "--memory", size, "--timeout", "0", check=False)
+        done = office.command("set", office.ids()[0], "--memory", size, "--timeout", "0s", check=False)
         assert (done.returncode, words in done.stderr) == (status, True), done.stderr
     assert (refused(worker, 3000), held(office), len(office.ids())) == (True, [2048, 5120], 2)
+
+
+def test_a_command_that_is_refused_changes_nothing(office):
+    office.hold("8GiB"), office.queue("4GiB")
+    done = office.command("set", office.ids()[1], "--priority", "3", "--memory", "1GiB", check=False)
+    assert (done.returncode, [record.priority for record in office.records()]) == (1, [0, 0])
+
+
+@pytest.mark.parametrize("flag", [("set", "--timeout"), ("cancel", "--grace")])
+def test_a_time_is_a_duration(flag):
+    done = CliRunner().invoke(main, [*flag, "nan", "zz"])
+    assert (done.exit_code, "'nan' is not a duration" in done.output) == (2, True)
 
 
 def test_a_cut_is_pending_and_counts_the_larger_until_the_data_is_freed(office):

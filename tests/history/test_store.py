@@ -166,6 +166,28 @@ def test_a_later_or_foreign_database_is_refused(path, change, fault):
         queries.jobs(path, Selection(), None)
 
 
+def test_a_damaged_cell_is_named_as_damage(path):
+    ran(path)
+    store.tidy(path)
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE jobs SET escapes = '['")
+    done = history()
+    assert (done.exit_code, "move it away" in done.output) == (1, True)
+
+
+def test_no_records_pile_up_beside_what_can_never_be_a_history(path):
+    os.mkfifo(path)
+    with pytest.raises(OSError, match="write off"):
+        ran(path)
+    assert not spool.folder_of(path).exists()
+
+
+def test_one_long_row_does_not_lengthen_the_others(path):
+    ran(path, "short")
+    ran(path, "long", reason="why " * 50 + "not")
+    assert [len(line) > 200 for line in history().output.splitlines()] == [False, False, True]
+
+
 def test_a_damaged_record_costs_only_itself(path):
     ran(path, "first")
     ran(path, "wrong", waited="long")

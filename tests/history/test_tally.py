@@ -1,9 +1,21 @@
 """Figures that are read off a page while its processes run."""
 
+import os
 import sys
 
+from gpu_share._history.tally import Tally
+from gpu_share._page import members
 from history.clerk import MIB
 from ledger.site import eventually
+
+
+def test_what_a_call_only_asks_for_is_no_peak(monkeypatch):
+    asking = members.Member(5000 * MIB, 310 * MIB, 8192 * MIB, bytes(16), os.getpid(), 0, 0)
+    monkeypatch.setattr(members, "read", lambda _: [asking])
+    monkeypatch.setattr(members, "totals", lambda _: members.Totals(0, 0, 0, 0, 0, 0, 0))
+    tally = Tally()
+    tally.look(-1)
+    assert tally.news()["peak"] == 310 * MIB
 
 
 def test_a_peak_that_stood_in_for_the_need_gives_way_to_it(desk):
