@@ -155,7 +155,6 @@ class Job:
             self._signals.block()
         self.watch.started(self._process.pid, adopts=foreground, log_file=log_file)
         self.watch.awaits_host_job = bool(self.settings.host_memory_limit)
-        self.watch.ending = {"verdict": "interrupted"}  # unless somebody waits for its outcome
         return self._process
 
     def wait(self, each: Callable[[Sample], None] | None = None, interval: float = 0) -> Outcome:
@@ -200,6 +199,8 @@ class Job:
     def close(self) -> None:
         """Let go. Room and page are freed at once, or handed to a helper if processes of the job live on."""
         watch, self.watch = self.watch, Watch(None, None, strict=False)
+        if self._process and not watch.ending:  # nobody has waited for its outcome
+            watch.ending = {"verdict": "interrupted"}
         survivors = watch.survivors()
         if survivors:
             watch.save()

@@ -104,6 +104,18 @@ def test_a_job_killed_with_its_launcher_is_lost_and_keeps_its_peak(desk):
     assert [(each["outcome"], each["peak"]) for each in desk.jobs()] == [("lost", 1000 * MIB)]
 
 
+@pytest.mark.parametrize("outcome", ["succeeded", "lost"])
+def test_a_save_on_the_way_does_not_settle_the_outcome(desk, outcome):
+    eager = "from gpu_share._job import watch; watch._SAVE_SECONDS = 0; from gpu_share._cli import main; main()"
+    argv = [sys.executable, "-c", eager, "run", "--memory", "2GiB", "take", "1000", "hold"]
+    job = desk.gpu.start(argv, env=desk.variables, start_new_session=True)
+    job.stdout.readline()
+    (saved,) = spool.folder_of(desk.path).iterdir()
+    eventually(lambda: f'"peak":{1000 * MIB}' in saved.read_text())
+    kill_group(job) if outcome == "lost" else job.communicate()
+    assert [each["outcome"] for each in desk.jobs()] == [outcome]
+
+
 def test_waits_timeouts_and_signals_are_told_apart(desk):
     first = desk.hold("6GiB")
     desk.command("run", "--memory", "6GiB", "--no-wait", "true", check=False)
