@@ -21,6 +21,8 @@ from gpu_share._sizes import mib
 _STALL_SECONDS = 1.0
 # Even a job that will not wait for room waits this long for the lock.
 _LEAST_PATIENCE = 1.0
+# When the ledger has been removed, the holders' supervisors put their records back within a second.
+_RESTORING_SECONDS = 2.0
 # With fewer than this ahead of it, a waiter watches them all.
 _NEAR = 4
 
@@ -43,7 +45,7 @@ class Waiter(abc.ABC, Generic[_Granted]):
         self._watched: list[Entry] = []
         self._used: dict[Card, int] = {}
         self._lines: list[list[Entry]] = []
-        self._looked = self._cost = self._next_look = self._next_beat = 0.0
+        self._looked = self._cost = self._next_look = self._next_beat = self._restored = 0.0
         #: Seconds between polls that keep admission prompt.
         self.pause = 0.01
         #: Why it waits.
@@ -83,6 +85,8 @@ class Waiter(abc.ABC, Generic[_Granted]):
 
     def poll(self, patience: float | None = None) -> _Granted | None:
         """What was asked for, if it is our turn and there is room. Cheap while nothing changes."""
+        if time.monotonic() < self._restored:
+            return None
         was_changed = self._beat()
         if time.monotonic() < self._next_look and not (was_changed or self._has_news()):
             return None
@@ -93,6 +97,11 @@ class Waiter(abc.ABC, Generic[_Granted]):
                 began = time.thread_time()
                 entries = self._folder.entries(directory)
                 self._looked, self._cost = time.monotonic(), time.thread_time() - began
+                if self._descriptor >= 0 and all(entry.name != self._name for entry in entries):
+                    # Somebody has removed our record, and so perhaps those of the jobs that we wait for.
+                    self.cancel()
+                    self._next_look, self._restored = 0, time.monotonic() + _RESTORING_SECONDS
+                    return None
                 return self._look(directory, entries)
         except NoRoomError:
             self.cancel()
@@ -139,7 +148,6 @@ class Waiter(abc.ABC, Generic[_Granted]):
         if own and own.cancelled:
             raise CancelledError(f"the wait for {self} was ended by gpu-share cancel")
         if not own:
-            self.cancel()  # on any look but the first, somebody has removed our file
             ticket = max((entry.record.ticket for entry in entries), default=0) + 1
             own = replace(self._record, ticket=ticket)
         self._record = own

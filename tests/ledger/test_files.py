@@ -127,7 +127,17 @@ def test_a_new_ledger_is_open_to_every_user_whatever_the_umask(desk):
     assert modes == {"": 0o1777, ".job": 0o644, ".json": 0o666}
 
 
-def test_a_waiter_whose_ledger_was_removed_queues_again(desk):
+def test_a_waiter_whose_ledger_was_removed_gives_the_holders_time_to_come_back(desk, monkeypatch):
+    monkeypatch.setattr("gpu_share._ledger.waiter._RESTORING_SECONDS", 600)
+    holder = reserve(desk, 8)
+    ticket = desk.queue(8, on=holder.sizes)
+    shutil.rmtree(desk.path)
+    with pytest.raises(NoRoomError):
+        ticket.wait(0.5)
+
+
+def test_a_waiter_whose_ledger_was_removed_queues_again(desk, monkeypatch):
+    monkeypatch.setattr("gpu_share._ledger.waiter._RESTORING_SECONDS", 0.05)
     holder = reserve(desk, 8)
     ticket = desk.queue(8, on=holder.sizes)
     shutil.rmtree(desk.path)
