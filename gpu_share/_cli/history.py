@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from gpu_share import _caps, _history, _process, _settings
+from gpu_share import _caps, _devices, _history, _process, _settings
 from gpu_share._cli._parsed import parsed_by
 from gpu_share._cli._tables import megabytes, show, table
 from gpu_share._errors import SettingsError
@@ -113,8 +113,14 @@ def command(
 
 
 def _learned(settings: Settings, runs: Sequence[learning.Run]) -> Learned | None:
-    found = learning.learn(runs)
-    return found and found._replace(size=_caps.for_need(settings, found.size))
+    """A cap above the largest card would keep its program from ever being admitted."""
+    if not (found := learning.learn(runs)):
+        return None
+    size = _caps.for_need(settings, found.size)
+    largest = max((card.total or 0 for card in _devices.everything()), default=0) // MIB * MIB
+    if 0 < largest < size:
+        return Learned(largest, f"{found.reason}, and held to the largest card")
+    return found._replace(size=size)
 
 
 def _runs(path: Path, keys: Sequence[str] | None, selection: Selection) -> dict[str, Runs]:

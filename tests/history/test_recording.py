@@ -8,7 +8,7 @@ import pytest
 
 from gpu_share._history import queries, spool
 from gpu_share._history.queries import Selection
-from history.clerk import MIB
+from history.clerk import MIB, ran
 from job.desk import ESCAPE, STRICT
 from ledger.site import eventually, kill_group
 
@@ -106,7 +106,9 @@ def test_a_job_killed_with_its_launcher_is_lost_and_keeps_its_peak(desk):
 
 @pytest.mark.parametrize("outcome", ["succeeded", "lost"])
 def test_a_save_on_the_way_does_not_settle_the_outcome(desk, outcome):
-    eager = "from gpu_share._job import watch; watch._SAVE_SECONDS = 0; from gpu_share._cli import main; main()"
+    eager = (
+        "from gpu_share._job import watch; watch._SAVE_SECONDS = 0; from gpu_share._cli import main; main()"
+    )
     argv = [sys.executable, "-c", eager, "run", "--memory", "2GiB", "take", "1000", "hold"]
     job = desk.gpu.start(argv, env=desk.variables, start_new_session=True)
     job.stdout.readline()
@@ -182,3 +184,9 @@ def test_a_wait_at_the_start_of_cuda_is_on_the_one_record(desk):
     _, job = desk.jobs(2)
     assert (job["outcome"], job["waits"], job["peak"], job["cap"]) == ("succeeded", 1, 1000 * MIB, 2048 * MIB)
     assert job["waited_seconds"] > 0
+
+
+def test_a_written_cap_never_exceeds_the_card(desk):
+    ran(desk.path, needed=5000)
+    desk.command("history", "--write-env", ".env")
+    assert (desk.gpu.folder / ".env").read_text() == "GPU_SHARE_MEMORY_LIMIT__TAKE=8192MiB\n"
