@@ -56,7 +56,9 @@ def test_under_run_and_batch_every_way_to_the_driver_is_held_on_the_jobs_card(tw
 def test_a_program_behind_tox_is_held_on_its_card(two_cards, prefix, variables):
     two_cards.write("tox.ini", TOX)
     env = two_cards.variables | variables | {"VIRTUALENV_NO_SEED": "1"}
-    done = two_cards.gpu.run([*prefix.split(), sys.executable, "-m", "tox", "-qq"], env=env)
+    done = two_cards.gpu.run(
+        [*prefix.split(), sys.executable, "-m", "tox", "-qq", "--no-list-dependencies"], env=env
+    )
     assert done.stdout.split()[0] == GIB_2
     assert two_cards.gpu.process_peak(card=0) == 0
 
