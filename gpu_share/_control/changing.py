@@ -12,6 +12,7 @@ from gpu_share._control.jobs import KnownJob
 from gpu_share._control.pages import Reading
 from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._history.record import BY_SET
 from gpu_share._ledger import Lease, Ledger
 from gpu_share._ledger.folder import STUCK_SECONDS
 from gpu_share._ledger.record import WORKING
@@ -49,7 +50,7 @@ def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | N
     """
     page = page_to_change(job)
     cards = _cards(job, page)
-    bound = Bound(Limit.everywhere(amount), f"--memory {amount} (from gpu-share set)")
+    bound = Bound(Limit.everywhere(amount), f"--memory {amount}{BY_SET}")
     sizes = _sizes(amount, cards)
     # A card that admits one process is held whole.
     room = {card.uuid: sizes[card.uuid] for card in cards if job.entry and not card.exclusive}
@@ -57,7 +58,8 @@ def set_memory(ledger: Ledger, job: KnownJob, amount: Amount, timeout: float | N
         lease = job.entry and stack.enter_context(Lease(os.path.join(ledger.folder.path, job.entry.name)))
         _refuse_below_nested(ledger, job, room)
         has_room = not lease or _reserve(lease, room, timeout)
-        _rewrite(page, bound, room, cards)
+        for each in (*job.earlier, page):
+            _rewrite(each, bound, room, cards)
         is_pending = _trim(page, cards)
         if lease and any(size < lease.sizes[uuid] for uuid, size in room.items()):
             # Once a job has rested or grown, its steward makes the ledger follow the page.

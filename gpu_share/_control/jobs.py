@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpu_share._control import pages
 from gpu_share._control.pages import Reading
@@ -20,6 +20,8 @@ class KnownJob:
     page: Reading | None
     #: Its places in the queue, while it holds a record and waits for more.
     growths: Sequence[Entry] = ()
+    #: The pages around `page` that its process made before it reserved. Their limits hold too.
+    earlier: Sequence[Reading] = ()
 
     @property
     def id(self) -> str:
@@ -29,7 +31,7 @@ class KnownJob:
     def ids(self) -> list[str]:
         """A job that reserves only when it starts CUDA still answers to the ID that it had before."""
         names = (self.entry and self.entry.name.removesuffix(".job"), self.page and self.page.id)
-        return [name for name in names if name]
+        return [name for name in names if name] + [page.id for page in self.earlier]
 
     @property
     def uid(self) -> int:
@@ -60,7 +62,23 @@ def gather(entries: Sequence[Entry], readings: Sequence[Reading]) -> list[KnownJ
             (entry.record.uid, entry.record.page)
         )
         jobs.append(KnownJob(entry, page and unmatched.pop(page.folder, None), growths.get(entry.name, ())))
-    return [*jobs, *(KnownJob(None, page) for page in unmatched.values())]
+    jobs += [KnownJob(None, page) for page in unmatched.values()]
+    jobs = [replace(job, earlier=_earlier(job.page, unmatched)) if job.page else job for job in jobs]
+    merged = {page.folder for job in jobs for page in job.earlier}
+    return [job for job in jobs if not (job.page and job.page.folder in merged)]
+
+
+def _earlier(page: Reading, unreserved: Mapping[str, Reading]) -> list[Reading]:
+    """A process is capped at its start and reserves later, on a page inside the first. That is one job."""
+    around = (unreserved[folder] for folder in page.limits.within if folder in unreserved)
+    pids = {member.pid for member in page.members}
+    return [
+        each
+        for each in around
+        if page.limits.room
+        and each.limits.about == page.limits.about._replace(record="")
+        and all(member.pid in pids for member in each.members)
+    ]
 
 
 def find_own(entries: Sequence[Entry], given: str, environ: Mapping[str, str] = os.environ) -> KnownJob:

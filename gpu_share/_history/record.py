@@ -19,6 +19,8 @@ OUTCOMES = (
     "not-started",
     "running",
 )
+#: How the source of a cap ends if it was changed while the job ran.
+BY_SET = " (from gpu-share set)"
 
 _ASKED_TO_END = (
     -signal.SIGINT,

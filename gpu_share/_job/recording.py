@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from gpu_share import _caps, _history
 from gpu_share._devices import Card
 from gpu_share._history import JobRecord, cancelling, spool
-from gpu_share._history.record import storable
+from gpu_share._history.record import BY_SET, storable
 from gpu_share._history.spool import OpenRecord
 from gpu_share._history.tally import Tally
 from gpu_share._log import log
 from gpu_share._os import proc
-from gpu_share._page import Page
+from gpu_share._page import Bound, Page
+from gpu_share._page.limits import read_limit
 from gpu_share._sizes import KIB
 
 if TYPE_CHECKING:
@@ -69,6 +70,17 @@ def end(record: OpenRecord, **news: Any) -> None:
     _tidy_now_and_then(record, _TIDIES_AT_END)
 
 
+def commanded(page: Page) -> dict[str, Any]:
+    """What `set` and `cancel` have done to the job, as fields of its record."""
+    news: dict[str, Any] = cancelling.news(page.folder)
+    if page.generation > 0:
+        rules = (rule for rule in page.limits.rules if rule.source.endswith(BY_SET))
+        each = [Bound(read_limit(rule.value), rule.source) for rule in rules]
+        if cap := _caps.lowest([page.limits.job_limit] if page.limits.job_limit else each, 0, _caps.ANY_CARD):
+            news |= {"cap": cap[0], "cap_source": storable(cap[1])}
+    return news
+
+
 def own() -> OpenRecord | None:
     return _own.get(os.getpid())
 
@@ -94,7 +106,7 @@ def _leave(record: OpenRecord) -> None:
     for page in (page for page in reversed(_pages) if page.generation >= 0):  # the first has seen the most
         tally = Tally()
         tally.look(page.descriptor)
-        record.note(**tally.news(), **cancelling.news(page.folder))
+        record.note(**tally.news(), **commanded(page))
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     error = None if hasattr(sys, "ps1") or "IPython" in sys.modules else getattr(sys, "last_value", None)
     status = -2 if isinstance(error, KeyboardInterrupt) else 1 if error else None

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_share import _caps, _env, _page
+from gpu_share import _env, _page
 from gpu_share._devices.sampling import Sample
 from gpu_share._history import cancelling
-from gpu_share._history.record import JobRecord, storable
+from gpu_share._history.record import JobRecord
 from gpu_share._history.spool import OpenRecord
 from gpu_share._history.tally import Tally
 from gpu_share._job import recording, refusal
@@ -208,12 +208,8 @@ class Watch:
         self.tally.look(self.page.descriptor if self.page else None, by_uuid, others)
 
     def _news(self) -> dict[str, Any]:
-        """`set` may have changed the cap."""
-        changed = self.page.limits.job_limit if self.page and self.page.generation > 0 else None
-        cap = _caps.lowest([changed], 0, _caps.ANY_CARD) if changed else None
-        terms = {"cap": cap[0], "cap_source": storable(cap[1])} if cap else {}
-        cancelled = cancelling.news(self.page.folder) if self.page else {}
-        return {**self.tally.news(), **terms, "escapes": self.escapes, **self.ending, **cancelled}
+        commanded = recording.commanded(self.page) if self.page else {}
+        return {**self.tally.news(), "escapes": self.escapes, **self.ending, **commanded}
 
     @property
     def is_cancelled(self) -> bool:

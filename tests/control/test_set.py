@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from gpu_share._cli import main
 from gpu_share._control.changing import with_cap
+from gpu_share._history import queries
 from gpu_share._page import Bound, Limits, Rule
 from gpu_share._sizes import GIB, parse_limit
 from ledger.site import GPU_SHARE, eventually
@@ -62,6 +63,19 @@ def test_a_cut_is_pending_and_counts_the_larger_until_the_data_is_freed(office):
     worker.ask("free")
     assert waiter.stdout.readline()
     assert (refused(worker, 1500), refused(worker, 2000), office.jobs()[0]["pending"]) == (False, True, False)
+
+
+@pytest.mark.parametrize("setting", ["MEMORY_LIMIT", "JOB_LIMIT"])
+def test_a_process_that_reserves_for_itself_is_one_job_with_one_cap(office, setting):
+    code = "from rig import cuda; cuda.start(); input('\\n'); cuda.allocate(1500)"
+    env = office.variables | {"GPU_SHARE_RESERVE": "1", f"GPU_SHARE_{setting}": "1GiB"}
+    process = office.gpu.start([sys.executable, "-c", code], env=env)
+    process.stdout.readline()
+    (job,) = office.jobs()
+    assert not office.command("set", job["id"], "--memory", "2GiB").stderr
+    assert (process.communicate("\n")[1], process.returncode) == ("", 0)
+    (record,) = queries.jobs(office.variables["GPU_SHARE_HISTORY"], queries.Selection(), None)
+    assert (record["cap"], record["cap_source"]) == (2 * GIB, "--memory 2GiB (from gpu-share set)")
 
 
 def test_a_cap_for_each_process_changes_without_a_reservation_too(office):
