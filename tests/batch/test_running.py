@@ -149,7 +149,7 @@ def test_without_retry_the_summary_blames_the_cap(desk):
 
 @pytest.mark.framework
 def test_pytorch_is_rerun_after_its_own_out_of_memory_error(desk):
-    code = "import torch; torch.empty(1500 << 20, dtype=torch.uint8, device='cuda')"
+    code = "import torch; torch.empty(2500 << 20, dtype=torch.uint8, device='cuda')"
     line = shlex.join([sys.executable, "-c", code])
     (job,) = desk().jobs([line], "--memory", "2GiB", "--retry-oom", framework="torch")
     assert (job["outcome"], job["memory"]) == ("succeeded", "4GiB")
