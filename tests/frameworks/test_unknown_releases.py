@@ -9,6 +9,9 @@ TAKE = 'torch.empty(64 * MIB, dtype=torch.uint8, device="cuda")'
 
 def test_an_unknown_version_gets_its_limit_and_is_reported_unless_the_guard_holds(simulate):
     code = """
+from gpu_share._api.activation import runtime
+if os.environ["GUARD"] == "on":
+    runtime.load_guard()  # importing CuPy may load the driver
 import cupy
 wheels.connect("cupy")
 cupy.__version__ = "15.0.0a1"

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from gpu_share._page import Page
+from ledger.site import eventually
 from sharing.floor import ends, hears
 
 pytestmark = pytest.mark.framework  # slow
@@ -39,21 +40,21 @@ def test_a_job_whose_files_are_removed_while_it_is_parked_waits_wakes_and_parks_
     assert worker.ask("work 900 1") == 2
 
 
-@pytest.mark.parametrize("strict", ["false", "true"])
-def test_without_a_steward_a_parked_job_says_so_and_wakes_only_into_real_room(floor, strict):
+def test_without_a_steward_a_parked_job_says_so_and_is_never_restored_blind(floor):
     site = floor()
-    worker = site.worker("2GiB", "park", keeps=700, env={"GPU_SHARE_STRICT": strict})
+    worker = site.worker("2GiB", "park", keeps=700)
     other = site.worker("4GiB", keeps=3500)
     page = Page(page_of(worker))
-    page.change(replace(page.limits, room=page.limits.room._replace(steward=("/absent/python",))))
+    sound = page.limits
+    page.change(replace(sound, room=sound.room._replace(steward=("/absent/python",))))
     for pid in site.stewards():
         os.kill(pid, signal.SIGKILL)
 
     worker.send("work 0 1")
 
-    hears(worker.process, "the helper that reserves cannot be started")
-    assert worker.answer(60 if strict == "true" else 0.3) == ("error 2" if strict == "true" else None)
+    hears(worker.process, "so it cannot be woken")
+    assert worker.answer() == "error 2"
     assert site.gpu.checkpointed() == {worker.pid}
     ends(other)
-    if strict == "false":
-        assert worker.answer() == "ok 1"
+    page.change(sound)
+    eventually(lambda: worker.send("work 0 1") or worker.answer() == "ok 1")
