@@ -32,6 +32,13 @@ def fill():
     cuda.fill()
     open("filled", "w").close()
 """
+# The two variables lead to the simulated card. The environment has neither gpu-share nor pip.
+TOX = """
+[testenv]
+pass_env = SIMULATED_GPU, PYTHONPATH
+list_dependencies_command = python --version
+commands = python train.py
+"""
 NOTEBOOK = """
 import sys
 from jupyter_client.manager import run_kernel
@@ -97,11 +104,10 @@ def wait_for(condition, process):
 def test_one_line_caps_a_program(reader, words, place, cap):
     reader.write("train.py", FILL)
     reader.write("worker.py", FILL)
-    # These two variables lead to the simulated card. The environments of tox and uv have no gpu-share.
-    reader.write("tox.ini", "[testenv]\npass_env = SIMULATED_GPU, PYTHONPATH\ncommands = python train.py\n")
+    reader.write("tox.ini", TOX)
     if "uv" in words:
         reader.write("pyproject.toml", '[project]\nname = "train"\nversion = "1"\n')
-    reader.run(line_with(words, place), VIRTUALENV_NO_SEED=1, UV_OFFLINE=1)
+    reader.run(line_with(words, place), VIRTUALENV_NO_SEED=1, TOX_WORK_DIR=None, UV_OFFLINE=1)
     assert reader.was_held_to(cap)
 
 
