@@ -50,7 +50,8 @@ class LocalExecutor:
         self._waiting: Attempt | None = None
         self._waits_since = 0.0
         self._running: dict[Attempt, tuple[Job, int]] = {}
-        self._exits: queue.SimpleQueue[tuple[Attempt, Ending, int]] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose `get` waits for ever if a signal's handler runs past its timeout.
+        self._exits: queue.Queue[tuple[Attempt, Ending, int]] = queue.Queue()
         self._orphan_killer: orphan_killer.OrphanKiller | None = None
         self._supervisor = Supervisor()
 

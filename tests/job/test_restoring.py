@@ -19,7 +19,8 @@ def test_a_removed_page_is_back_and_is_still_the_one_that_the_members_share(desk
     assert job.stdout.readline().strip() == GIB_2
     os.rename(page, moved := page.with_name(f"{page.name}-gone"))
     shutil.rmtree(moved)
-    assert "control page had gone, and is back" in job.stderr.readline()
+    # The loader complains too, if `sleep` has been slow to start.
+    assert any("control page had gone, and is back" in line for line in iter(job.stderr.readline, ""))
     print(file=job.stdin, flush=True)
     assert job.stderr.readline() == "CUDA error 2\n"
 
