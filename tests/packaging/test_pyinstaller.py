@@ -16,7 +16,7 @@ PROGRAM = Path(__file__).with_name("frozen_program.py")
 OUTSIDE = [folder for folder in sys.path if "site-packages" in folder or "/lib/python" in folder]
 # One file is the harder form: its libraries are unpacked at the start, and gone at the end.
 SPEC = """
-a = Analysis([{program!r}], pathex=[{tests!r}], excludes=["pytest", "setuptools", "mypy", "numpy", "rich"])
+a = Analysis([{program!r}], pathex=[{tests!r}], excludes=["pytest", "setuptools", "mypy", "numpy", "rich", "IPython"])
 pyz = PYZ(a.pure)
 EXE(pyz, a.scripts, a.binaries, a.datas, name="one-file")
 COLLECT(EXE(pyz, a.scripts, exclude_binaries=True, name="ocr"), a.binaries, a.datas, name="folder")
