@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gpu_share import _devices, _settings
 from gpu_share._devices import Card, nvml
+from gpu_share._page.folder import DRIVER
 from gpu_share._settings import Settings
 from gpu_share._sizes import mib
 from gpu_share_adapters.guard import Unavailable, _files
@@ -63,7 +64,7 @@ def gather(settings: Settings) -> Facts:
     """Imports no framework and starts no CUDA."""
     try:
         library, failure = (
-            os.path.realpath(_files.files(os.environ).links["libgpu_share_behind.so"].target),
+            os.path.realpath(_files.files(os.environ).links[DRIVER].target),
             None,
         )
     except Unavailable as error:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpu_share import _caps, _devices, _ledger, _settings
 from gpu_share._errors import GpuShareError
-from gpu_share._job import control, environment, needs, pinning, recording, waiting
+from gpu_share._job import control, environment, needs, pinning, recording
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import Reservation
@@ -49,8 +49,9 @@ class Admission:
             self.ticket.cancel()
 
     def wait(self) -> Job:
+        timeout = self._spec.settings.reserve_timeout if self._spec.timeout is None else self._spec.timeout
         try:
-            reservation = waiting.for_room(self.ticket, self._spec) if self.ticket else None
+            reservation = self.ticket.wait(timeout) if self.ticket else None
         except GpuShareError as error:
             self.give_up(str(error))
             raise

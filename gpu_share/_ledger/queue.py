@@ -17,7 +17,7 @@ from gpu_share._ledger.reservation import Reservation, lineage
 from gpu_share._ledger.waiter import Waiter, amount
 from gpu_share._os import proc
 
-_LONGEST_COMMAND = 300
+LONGEST_COMMAND = 300
 
 
 @dataclass(frozen=True)
@@ -122,13 +122,13 @@ def _first_record(request: Request, pid: int | None) -> Record:
         gpus=request.gpus,
         policy=request.policy,
         since=time.time(),
-        command=request.command[:_LONGEST_COMMAND],
+        command=request.command[:LONGEST_COMMAND],
         user=user_name(uid),
         uid=uid,
         pid=pid,
         namespace=proc.namespace(),
         priority=request.priority,
-        label=request.label[:_LONGEST_COMMAND],
+        label=request.label[:LONGEST_COMMAND],
         page=request.page and page_mark(request.page),
         born=root.started if root else 0,
         beats=True,

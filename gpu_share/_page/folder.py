@@ -18,6 +18,7 @@ from gpu_share._page.members import SLOTS
 
 LIMITS, MEMBERS = "limits", "members"
 GUARD, PRELOAD = "libcuda.so.1", "libgpu_share_preload.so"
+DRIVER = "libgpu_share_behind.so"
 ROOT_MARK = "/.gpu-share-"
 
 _PLACES = ("/dev/shm", "/tmp", "/var/tmp")

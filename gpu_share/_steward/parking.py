@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gpu_share import _devices
 from gpu_share._os import proc
+from gpu_share._page.folder import DRIVER
 from gpu_share._page.members import Member
 from gpu_share._sizes import MIB
 from gpu_share._steward import host_room, needs
@@ -88,7 +89,7 @@ class Parking:
             return "a MIG instance cannot be checkpointed"
         if _devices.has_mps():
             return "an MPS server is running, and checkpoints under it are untested"
-        driver = os.path.realpath(os.path.join(self._desk.page.folder, "libgpu_share_behind.so"))
+        driver = os.path.realpath(os.path.join(self._desk.page.folder, DRIVER))
         self._probe = self._probe or Probe(driver, self._uuids[0])
         return self._probe.fault
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpu_share._os.files import Link
-from gpu_share._page.folder import GUARD, PRELOAD, ROOT_MARK
+from gpu_share._page.folder import DRIVER, GUARD, PRELOAD, ROOT_MARK
 
 from . import _driver
 from ._types import Unavailable
@@ -35,7 +35,7 @@ def files(environ: Mapping[str, str]) -> Files:
     built = all(map(os.path.exists, libraries.values()))
     search = environ.get("LD_LIBRARY_PATH", "").replace(";", ":").split(":")
     folders = [folder for folder in search if folder and ROOT_MARK not in folder]
-    inherited = (os.path.join(folder, "libgpu_share_behind.so") for folder in search if ROOT_MARK in folder)
+    inherited = (os.path.join(folder, DRIVER) for folder in search if ROOT_MARK in folder)
     driver = _driver.find(folders, like=libraries[GUARD] if built else "/proc/self/exe") or next(
         map(os.readlink, filter(os.path.exists, inherited)), None
     )
@@ -43,7 +43,7 @@ def files(environ: Mapping[str, str]) -> Files:
         raise Unavailable(f"no NVIDIA driver ({_driver.NAME}) was found", no_driver=True)
     if not built:
         raise Unavailable(_not_built())
-    links = {"libgpu_share_behind.so": Link(driver), "libcuda.so": Link(GUARD)}
+    links = {DRIVER: Link(driver), "libcuda.so": Link(GUARD)}
     if os.path.exists(nvml := os.path.join(os.path.dirname(driver), _driver.NVML)):
         links["libgpu_share_nvml_behind.so"] = Link(os.path.realpath(nvml))
         libraries[_driver.NVML] = os.path.join(BUILT, "libgpu_share_view.so")

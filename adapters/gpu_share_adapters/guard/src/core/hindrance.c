@@ -44,12 +44,7 @@ void hindrance_after(Tell tell, int result) {
 bool hindrance_is_capturing(void) { return captures; }
 void hindrance_note(int hindrance) { lasting = hindrance; }
 
-static bool has_forked_children(void) {
-  int file = forked_under ? page_open_members(forked_under) : -1;
-  bool locked = file >= 0 && page_is_locked(file, FORK_BYTES + getpid());
-  if (file >= 0) close(file);
-  return locked;
-}
+static bool has_forked_children(void) { return forked_under && page_in_folder_is_locked(forked_under, FORK_BYTES + getpid()); }
 
 int hindrance_on(const Device *device) {
   if (device->config->idle != PARK) return NOT_WANTED;

@@ -42,6 +42,13 @@ bool page_is_locked(int file, int64_t byte) {
   return fcntl(file, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
 }
 
+bool page_in_folder_is_locked(const char *folder, int64_t byte) {
+  int file = page_open_members(folder);
+  bool locked = file >= 0 && page_is_locked(file, byte);
+  if (file >= 0) close(file);
+  return locked;
+}
+
 /* The file is replaced, never changed, so its size holds. */
 char *page_read(const char *folder) {
   size_t size;

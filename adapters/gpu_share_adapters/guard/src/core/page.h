@@ -47,6 +47,8 @@ _Static_assert(sizeof(Members) == 1024 + SLOTS * 128, "as in members.py");
 Members *page_map(const char *folder, int *file);
 int page_open_members(const char *folder);
 bool page_is_locked(int file, int64_t byte);
+/* The same for a caller that has not opened the members. */
+bool page_in_folder_is_locked(const char *folder, int64_t byte);
 /* The text of the limits, for the caller to free. NULL, with errno set, if it cannot be read. */
 char *page_read(const char *folder);
 bool page_is_known(const char *text);

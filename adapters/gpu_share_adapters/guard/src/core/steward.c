@@ -59,12 +59,7 @@ void steward_share_record(const struct ConfigPage *page) {
   if (file >= 0) flock(file, LOCK_SH);
 }
 
-static bool is_in_office(const char *folder) {
-  int file = page_open_members(folder);
-  bool locked = file >= 0 && page_is_locked(file, STEWARD_BYTE);
-  if (file >= 0) close(file);
-  return locked;
-}
+static bool is_in_office(const char *folder) { return page_in_folder_is_locked(folder, STEWARD_BYTE); }
 
 /* A helper that carried the job's variables would count as a member, and ours may be for another Python. */
 static bool is_for_helpers(const char *entry) {
