@@ -31,7 +31,9 @@ def has_gpu_driver(pid: int) -> bool:
 class Census:
     """Reads /proc at most once for each thing, however many jobs ask."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: "Census | None" = None) -> None:
+        self._inherited = earlier._signs if earlier else {}
+        self._signs: dict[int, list[int | str]] = {}
         self.carried = functools.cache(carried)
         self.line = functools.cache(lambda pid: [each.pid for each in proc.ancestry(pid)])
         self.files = functools.cache(lambda pid: {path.rpartition("/")[2] for path in proc.open_files(pid)})
@@ -48,6 +50,20 @@ class Census:
     @functools.cached_property
     def _sessions(self) -> set[int]:
         return {each.session for each in self._living}
+
+    def signs(self, pid: int) -> list[int | str]:
+        """A process on a card, its ancestors, and the reservations that they name; nothing if it is not here.
+
+        It keeps them from census to census while it stays on a card, so a job's neighbours cost it little.
+        """
+        if pid not in self._signs:
+            self._signs[pid] = self._inherited.get(pid) or self._read_signs(pid)
+        return self._signs[pid]
+
+    def _read_signs(self, pid: int) -> list[int | str]:
+        line = self.line(pid)
+        names = {name for each in line for name in self.carried(each) if name}
+        return [*line, *(names or self.files(pid))]
 
     def listing(self, processes: Mapping[int, int]) -> "Listing":
         """Made once for each list that the driver gave."""
@@ -74,13 +90,10 @@ class Listing:
         self._processes = processes
         self._by_sign: dict[int | str | None, set[int]] = {}
         for pid in processes:
-            line = census.line(pid)
-            names = {name for each in line for name in census.carried(each) if name}
-            signs: list[int | str] = [*line, *(names or census.files(pid))]
-            for sign in signs:
+            for sign in census.signs(pid):
                 self._by_sign.setdefault(sign, set()).add(pid)
         #: Whether each answer occurs, to the question whether a listed process exists here.
-        self.exist = {bool(census.line(pid)) for pid in processes}
+        self.exist = {bool(census.signs(pid)) for pid in processes}
 
     def use_of(self, name: str, root: int | None) -> int | None:
         """What the processes of a job hold; None if it has none here."""
@@ -88,7 +101,12 @@ class Listing:
         return sum(self._processes[pid] for pid in pids) if pids else None
 
 
-@functools.lru_cache(maxsize=1)
+_latest = -1, Census()
+
+
 def census_of(second: int) -> Census:
     """One census for all the jobs that a launcher measures within a second."""
-    return Census()
+    global _latest
+    if _latest[0] != second:
+        _latest = second, Census(_latest[1])
+    return _latest[1]

@@ -74,28 +74,6 @@ Job *job_join(Job **joined, const char *folder, const uint64_t card[2]) {
   return *joined = job;
 }
 
-void job_announce(Job *job, Bytes held, Bytes held_back) {
-  Slot *slot = job->slot;
-  if (!slot) return;
-  if (slot->held_back != held_back) slot->held_back = held_back;
-  /* Only a rise must be seen before we read the others; a fall needs no fence. */
-  if (held > slot->held) slot->held = held;
-  else atomic_store_explicit(&slot->held, held, memory_order_release);
-}
-
-int job_slots_in_use(const Job *job) { return job->members ? (int)lower(job->members->slots_in_use, SLOTS) : 0; }
-
-bool job_is_neighbour(const Job *job, const Slot *slot) {
-  return slot != job->slot && slot->held && slot->card[0] == job->card[0] && slot->card[1] == job->card[1];
-}
-
-Bytes job_others(const Job *job) {
-  Bytes sum = 0;
-  for (int at = 0, end = job_slots_in_use(job); at < end; at++)
-    if (job_is_neighbour(job, &job->members->slots[at])) sum += job->members->slots[at].held;
-  return sum;
-}
-
 bool job_slot_is_owned(const Job *job, const Slot *slot) { return page_is_locked(job->file, slot - job->members->slots); }
 
 Bytes job_claims(const Job *job) {

@@ -5,6 +5,8 @@
  * adds up all slots, so of two that race at least one sees the other.
  */
 #pragma once
+#include <stdatomic.h>
+
 #include "core/page.h"
 
 typedef struct Job {
@@ -20,14 +22,8 @@ typedef struct Job {
 
 /* The entry of `*joined` for this job, which is added at the first call. */
 Job *job_join(Job **joined, const char *folder, const uint64_t card[2]);
-void job_announce(Job *job, Bytes held, Bytes held_back);
-/* What the other processes hold. */
-Bytes job_others(const Job *job);
 /* What the living processes, this one too, need to have reserved. */
 Bytes job_claims(const Job *job);
-int job_slots_in_use(const Job *job);
-/* Whether a slot is another process's, which holds memory on the same card. */
-bool job_is_neighbour(const Job *job, const Slot *slot);
 bool job_slot_is_owned(const Job *job, const Slot *slot);
 /* Free the slots of processes that have ended. `card` is NVML's handle, or NULL. */
 void job_reap(Job *job, void *card);
@@ -35,3 +31,29 @@ void job_reap(Job *job, void *card);
 Bytes job_context(const Job *job);
 void job_note_context(Job *job, Bytes size);
 void job_after_fork(Job *joined);
+
+/* The rest is on the path of every allocation. */
+
+static inline void job_announce(Job *job, Bytes held, Bytes held_back) {
+  Slot *slot = job->slot;
+  if (!slot) return;
+  if (slot->held_back != held_back) slot->held_back = held_back;
+  /* Only a rise must be seen before we read the others; a fall needs no fence. */
+  if (held > slot->held) slot->held = held;
+  else atomic_store_explicit(&slot->held, held, memory_order_release);
+}
+
+static inline int job_slots_in_use(const Job *job) { return job->members ? (int)lower(job->members->slots_in_use, SLOTS) : 0; }
+
+/* Whether a slot is another process's, which holds memory on the same card. */
+static inline bool job_is_neighbour(const Job *job, const Slot *slot) {
+  return slot != job->slot && slot->held && slot->card[0] == job->card[0] && slot->card[1] == job->card[1];
+}
+
+/* What the other processes hold. */
+static inline Bytes job_others(const Job *job) {
+  Bytes sum = 0;
+  for (int at = 0, end = job_slots_in_use(job); at < end; at++)
+    if (job_is_neighbour(job, &job->members->slots[at])) sum += job->members->slots[at].held;
+  return sum;
+}
