@@ -4,7 +4,7 @@
 
 Three programs, in PyTorch, JAX and CuPy, each get pages of 4 to 16 megapixels in random order. Every batch runs
 inside one reservation of `--room`, so that room limits it before the cores do. A program's hand-tuned cap is the
-smallest that runs its largest page, which a search after `auto` finds, or `--smallest` gives. The safe cap is the
+smallest that runs its neediest page, which a search after `auto` finds, or `--smallest` gives. The safe cap is the
 largest of those, in whole GiB. All three take about six minutes on an H200 with 16 cores.
 """
 
@@ -37,11 +37,15 @@ class Bench:
         dice = random.Random(given.seed)
         self.jobs = [(PROGRAMS[n % 3], round(4 * 4 ** dice.random(), 1)) for n in range(given.jobs)]
         dice.shuffle(self.jobs)
+        #: The largest page, until the history tells: an FFT's work area depends on the factors of its size.
+        self.neediest = {name: max(size for each, size in self.jobs if each == name) for name in PROGRAMS}
 
     def command(self, program: str, size: float | None = None) -> list[str]:
-        """On the program's largest page, unless a size is given."""
-        size = size or max(each for name, each in self.jobs if name == program)
-        return [sys.executable, str(self.given.programs / f"{program}.py"), str(size)]
+        return [
+            sys.executable,
+            str(self.given.programs / f"{program}.py"),
+            str(size or self.neediest[program]),
+        ]
 
     def call(self, history: str, *words: str, **options: Any) -> "subprocess.CompletedProcess[str]":
         variables = {"STATE_DIR": self.folder / "ledger", "HISTORY": self.folder / f"{history}.db"}
@@ -103,6 +107,9 @@ class Bench:
             ]
             caps = (f"{parse_size(job['memory']) // MIB}{'*' * (job['attempts'] - 1)}" for job in own)
             print(f"  {program}, * for a rerun: {' '.join(caps)}")
+        records = json.loads(self.call("auto", "history", "--limit", "0", "--json").stdout)["jobs"]
+        for record in sorted(records, key=lambda each: each["needed"] or 0):
+            self.neediest[record["program"]] = float(record["command"].split()[-1])
         sums = json.loads(self.call("auto", "history", "--summary", "--json").stdout)["programs"]
         for each in sums:
             if each["program"] in PROGRAMS:

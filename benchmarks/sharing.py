@@ -7,6 +7,7 @@ torchvision, JAX and CuPy, a driver that can checkpoint, and about 32 GiB of the
 import argparse
 import contextlib
 import itertools
+import logging
 import math
 import os
 import random
@@ -116,7 +117,7 @@ class Trial:
             "steward": list(map(steward_of, self.shared)),
             "bare worker": [worker.pid for worker in self.bare],
         }
-        shares = processor_shares(groups, 5)
+        shares = processor_shares(groups, 10)
         added = sum(shares.values()) - 2 * shares["bare worker"]
         parts = ", ".join(f"{name} {share:.3%}" for name, share in shares.items())
         return f"An idle job costs {added:.3%} of a core beyond a bare worker ({parts})"
@@ -135,13 +136,20 @@ class Trial:
                 times[name].append(figure)
         return times
 
-    def side_by_side(self) -> float:
-        """A working worker's time over its bare twin's, in turns, for each of the favourites."""
+    def side_by_side(self) -> list[float]:
+        """Each working PyTorch worker's time over its bare twin's. Every process has its own luck with addresses."""
+        return sorted(self.in_turns(index) for index in self.turns(self.kinds.count("torch"), 0.85))
+
+    def in_turns(self, index: int) -> float:
+        """The two share one core meanwhile, and so whatever slows it."""
+        pids, cores = (self.shared[index].pid, self.bare[index].pid), os.sched_getaffinity(0)
+        self.ask(index, 0)
         self.peak.wanted.clear()
-        ratios = []
-        for index in range(FAVOURITES):
-            ours, bare = zip(*[self.ask(index, 0) for _ in range(100)], strict=True)
-            ratios.append(statistics.median(ours) / statistics.median(bare))
+        for pid in pids:
+            os.sched_setaffinity(pid, {max(cores)})
+        ratios = [ours / bare for ours, bare in (self.ask(index, 0) for _ in range(30))]
+        for pid in pids:
+            os.sched_setaffinity(pid, cores)
         self.peak.wanted.set()
         return statistics.median(ratios)
 
@@ -179,7 +187,11 @@ def measure(trial: Trial, say: Callable[[str], None]) -> None:
         figures(f"  to one that is {state.replace(' parks', ', and parks another')}", times[state])
     swapping = figures("  to one that is parked, and parks another", times[f"{PARKED} parks"])
     figures("All resident, without a budget", times["bare"])
-    say(f"A working worker takes {trial.side_by_side():.3f}x the time of a bare one (target <= 1.02)")
+    ratios = trial.side_by_side() or [math.nan]
+    say(
+        f"A working worker takes {statistics.median(ratios):.3f}x the time of a bare one (target <= 1.02); "
+        f"{len(ratios)} pairs, from {ratios[0]:.3f} to {ratios[-1]:.3f}"
+    )
     say(trial.idle_cost())
     waking = figures("Waking into free room", trial.wake_into_free_room())
     own = figures("The driver's own restore", trial.own_restores)
@@ -198,6 +210,7 @@ def main() -> int:
     parser.add_argument("--budget", default="6GiB")
     parser.add_argument("--idle-after", default="1.5s")
     parser.add_argument("--worker", default=str(Path(__file__).with_name("sharing_worker.py")))
+    logging.disable(logging.INFO)  # every cycle would say that it waits
     began = time.monotonic()
 
     def say(line: str) -> None:
@@ -209,8 +222,9 @@ def main() -> int:
         trial = Trial(parser.parse_args(), os.environ | own, stack)
         cycled = cycler.submit(trial.cycle)  # beside all else, since it takes longest
         measure(trial, say)
+        say(f"Peak of the sum: {trial.peak.size / MIB:,.0f} MiB")
         say(cycled.result())
-        say(f"Wrong answers or endings: {trial.wrong}. Peak of the sum: {trial.peak.size / MIB:,.0f} MiB")
+        say(f"Wrong answers or endings: {trial.wrong}")
     return bool(trial.wrong)
 
 
