@@ -55,17 +55,28 @@ def jobs(path: Path, selection: Selection, limit: int | None) -> list[dict[str, 
 
 
 def programs(path: Path, selection: Selection) -> list[dict[str, Any]]:
-    """Sums for each program."""
+    """Sums for each program. GROUP BY would compare two texts at every record, those of other times too."""
     where, values = _where(selection)
     query = f"""
-        SELECT program, outcome, count(*) AS jobs, max(peak) AS peak, max(needed) AS needed,
+        SELECT outcome, count(*) AS jobs, max(peak) AS peak, max(needed) AS needed,
             total(run_seconds) AS run_seconds, total(waited_seconds) AS waited_seconds, sum(refusals) AS refusals
-        FROM jobs INDEXED BY by_program WHERE {where} GROUP BY program, outcome"""
+        FROM jobs INDEXED BY by_program WHERE program = ? AND outcome = ? AND {where}"""
     grouped: dict[str, list[sqlite3.Row]] = {}
     with _reading(path) as database:
-        for row in database.execute(query, values):
-            grouped.setdefault(row["program"], []).append(row)
+        for program in _distinct(database, "program", "1"):
+            for outcome in _distinct(database, "outcome", "program = ?", program):
+                if (row := database.execute(query, [program, outcome, *values]).fetchone())["jobs"]:
+                    grouped.setdefault(program, []).append(row)
     return [_summed(program, rows) for program, rows in grouped.items()]
+
+
+def _distinct(database: "sqlite3.Connection", column: str, where: str, *values: str) -> Iterator[str]:
+    """In order, with one step through the index for each."""
+    query = f"SELECT min({column}) FROM jobs INDEXED BY by_program WHERE {where}"
+    found = database.execute(query, values).fetchone()[0]
+    while found is not None:
+        yield found
+        found = database.execute(f"{query} AND {column} > ?", [*values, found]).fetchone()[0]
 
 
 def runs(path: Path, keys: Iterable[str] | None, label: str = "") -> dict[str, Runs]:
