@@ -20,7 +20,7 @@ static bool claim_context(Device *device) {
   Bytes guess = device->limits.overhead > 0 ? lower(device->limits.overhead, device->context_guess) : device->context_guess;
   for (Job *job = device->joined; job; job = job->next) guess = job_context(job) ?: guess;
   if (!budget_claim(device, lower(guess, device->limits.cap))) return false;
-  if (device_is_capped(device)) nvml_start();
+  if (device_is_capped(device)) nvml_start(device->uuid);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "platform/thread.h"
@@ -13,7 +14,19 @@ typedef struct { unsigned pid; uint64_t used; unsigned gpu_instance, compute_ins
 
 static int (*card_by_uuid)(const char *, void **);
 static int (*list_processes)(void *, unsigned *, Process *);
-static atomic_bool ready;
+static atomic_bool ready, has_looked;
+static const char *first_uuid;
+static void *first_card;
+
+static void *find(const char *uuid) {
+  for (int mig = 0; mig < 2 && card_by_uuid && list_processes; mig++) {
+    char name[48];
+    void *card;
+    snprintf(name, sizeof name, "%s-%s", mig ? "MIG" : "GPU", uuid);
+    if (card_by_uuid(name, &card) == 0) return card;
+  }
+  return NULL;
+}
 
 static void *start(void *unused) {
   void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY); /* the view in front of it leaves these calls alone */
@@ -27,12 +40,15 @@ static void *start(void *unused) {
   }
   dlerror();
   ready = true;
+  nvml_use(first_card = find(first_uuid), getpid()); /* the first of each call is slow */
+  has_looked = true;
   return unused;
 }
 
-void nvml_start(void) {
+void nvml_start(const char *uuid) {
   static atomic_bool begun;
   if (atomic_exchange(&begun, true)) return;
+  first_uuid = uuid;
   if (!thread_start(start)) start(NULL);
 }
 
@@ -40,15 +56,10 @@ void nvml_start(void) {
  * thread needs. Until it is done the process counts for itself. */
 bool nvml_card(const char *uuid, void **card) {
   static atomic_int waits;
-  nvml_start();
-  while (!ready && waits++ < MOST_WAITS) usleep(WAIT_US);
+  nvml_start(uuid);
+  while (!has_looked && waits++ < MOST_WAITS) usleep(WAIT_US);
   if (!ready) return false;
-  for (int mig = 0; mig < 2 && card_by_uuid && list_processes; mig++) {
-    char name[48];
-    snprintf(name, sizeof name, "%s-%s", mig ? "MIG" : "GPU", uuid);
-    if (card_by_uuid(name, card) == 0) return true;
-  }
-  *card = NULL;
+  *card = has_looked && first_card && !strcmp(uuid, first_uuid) ? first_card : find(uuid);
   return true;
 }
 
