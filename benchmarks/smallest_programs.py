@@ -248,18 +248,38 @@ def cupy_fill() -> Answer:
     return fill(lambda: cupy.empty(BLOCK * MIB, dtype=cupy.uint8))
 
 
-def big_stack() -> Answer:
-    """A kernel with 8 KiB of local memory: the driver grows every resident thread's stack at the launch."""
+def _deep_kernel() -> tuple[Any, Callable[[], None]]:
+    """Its result, and its launch. It has 8 KiB of local memory, so the driver grows every resident thread's stack."""
     import cupy
 
     body = "volatile float a[2048]; for (int i = 0; i < 2048; i++) a[i] = i * n; out[0] = a[n];"
     kernel = cupy.RawKernel(f'extern "C" __global__ void deep(float *out, int n) {{ {body} }}', "deep")
     out = cupy.zeros(1, cupy.float32)
+    return out, lambda: kernel((1,), (1,), (out, cupy.int32(5)))
+
+
+def _outcome(out: Any, launch: Callable[[], None]) -> Answer:
     try:
-        kernel((1,), (1,), (out, cupy.int32(5)))
-    except cupy.cuda.driver.CUDADriverError as error:
+        launch()
+    except RuntimeError as error:
         return {"error": str(error), "afterwards": float((out + 1)[0])}
     return {"result": float(out[0])}
+
+
+def big_stack() -> Answer:
+    return _outcome(*_deep_kernel())
+
+
+def big_stack_in_a_graph() -> Answer:
+    """Takes 1 GiB after the capture. The stacks grow only when the graph is instantiated."""
+    import cupy
+
+    out, launch = _deep_kernel()
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+        launch()
+        kept.append(cupy.cuda.runtime.malloc(1024 * MIB))
+        return _outcome(out, lambda: stream.end_capture().launch(stream))
 
 
 def onnx_fill() -> Answer:

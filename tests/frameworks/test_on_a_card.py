@@ -79,6 +79,12 @@ def test_a_stack_that_would_pass_the_cap_is_refused_and_the_process_goes_on(run,
     assert run("big_stack", mode, 3072) == {"result": 25}
 
 
+def test_a_graph_whose_stacks_would_pass_the_cap_is_refused(run):
+    answer = run("big_stack_in_a_graph", cap=3072)
+    assert ("out of memory" in answer["error"], answer["afterwards"]) == (True, 1)
+    assert run("big_stack_in_a_graph", cap=4096) == {"result": 25}
+
+
 def test_jax_and_cupy_stay_under_a_cap_that_their_own_limits_pass():
     """The benchmark fails unless every process exits cleanly."""
     command = [sys.executable, BENCHMARKS / "frameworks.py", "--json"]

@@ -1,5 +1,7 @@
 """Stacks and lazily loaded code, which come by no allocation call. A card holds 221,184 threads: 216 MiB a KiB."""
 
+import struct
+
 import pytest
 
 from guard.client import OUT, OUT_OF_MEMORY, WAYS, plain
@@ -59,6 +61,29 @@ def test_stacks_that_fit_to_the_page_run_and_count_on_any_card(simulate, guarded
     assert launch(client, big) == 0
     assert gpu.used() == gpu.peak() == 300 + stacks + 64
     assert (client.memory_info()[0], launch(client, big)) == (0, 0)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_graph_whose_kernels_stacks_pass_the_cap_is_refused_until_there_is_room(simulate, guarded, nested):
+    gpu = simulate()
+    client = guarded(gpu, "2GiB").start()
+    graph, earlier = client.graph(), client.executable(client.graph())
+    for stack in (512, 8192, 2048):
+        client.call("cuGraphAddKernelNode", OUT, graph, 0, 0, struct.pack("Q", function(client, stack=stack)))
+    if nested:
+        graph, inner = client.graph(), graph
+        client.call("cuGraphAddChildGraphNode", OUT, graph, 0, 0, inner)
+    release = plain(client, 300)
+    steps = [
+        *((f"cuGraphInstantiate{form}", OUT, graph, 0, 0, 0) for form in ("", "_v2", "WithFlags")),
+        ("cuGraphInstantiateWithParams", OUT, graph, bytes(32)),
+        ("cuGraphExecUpdate_v2", earlier, graph, 0),
+    ]
+    assert [client.result(*step) for step in steps] == [OUT_OF_MEMORY] * 5
+    assert gpu.peak() == 600
+    release()
+    assert [client.result(*step) for step in steps] == [0] * 5
+    assert (gpu.peak(), client.memory_info()[0]) == (300 + 1512, 2048 - 300 - 1512)
 
 
 def test_a_stack_limit_past_the_cap_is_refused_and_a_lowered_one_is_examined_again(simulate, guarded):

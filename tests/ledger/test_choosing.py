@@ -161,6 +161,7 @@ def test_a_nested_run_in_another_folder_finds_a_ledger_that_was_named_relatively
 
 @pytest.mark.gpu
 def test_on_a_real_card_use_is_counted_once_and_a_waiter_follows_a_kill(tmp_path):
+    """It needs the card to itself."""
     tests = str(Path(__file__).parents[1])
     env = {
         **os.environ,

@@ -77,12 +77,16 @@ int cuFuncGetAttribute(int *value, int attribute, Code *function) {
   return load(__func__, function);
 }
 
+int sim_prepare_kernel(const char *call, void *function) {
+  LOCKED;
+  Code *kernel = function;
+  return load(call, kernel) ?: kernel && kernel->stack > sim_context()->stack ? cuCtxSetLimit(0, kernel->stack) : OK;
+}
+
 int cuLaunchKernel(Code *kernel) {
   LOCKED;
-  int result = load(__func__, kernel);
-  if (result || !kernel) return result;
-  if (kernel->stack > sim_context()->stack) result = cuCtxSetLimit(0, kernel->stack);
-  if (!result && kernel->milliseconds) sim_add_work(kernel->milliseconds * MILLISECOND);
+  int result = sim_prepare_kernel(__func__, kernel);
+  if (!result && kernel && kernel->milliseconds) sim_add_work(kernel->milliseconds * MILLISECOND);
   return result;
 }
 ALIAS(cuLaunchKernel_ptsz, cuLaunchKernel)

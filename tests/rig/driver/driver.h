@@ -128,6 +128,7 @@ void sim_pool_return(Pool *pool, size_t size);
 void sim_pools_synchronize(void);
 
 /* graphs.c */
+int sim_prepare_kernel(const char *call, void *function);
 int sim_spoil_capture(void); /* for calls that are illegal while a stream is being captured */
 int sim_capture_allocation(void **out, size_t size, int device);
 

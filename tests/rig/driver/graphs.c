@@ -1,13 +1,13 @@
 /* Graphs, as far as they hold memory, and stream capture. Allocation nodes get addresses at once and memory
- * at the upload or launch, from a store per device that only a trim shrinks. */
+ * at the upload or launch, from a store per device that only a trim shrinks. Kernels grow the stacks at the instantiation. */
 #include "driver.h"
 
 #define GRAPH_STEP (32 * MIB)
-enum { CHILD_NODE = 4, ALLOCATION_NODE = 10, MAX_NODES = 256, UPLOAD = 2, RESERVED = 2, RELAXED = 2 };
+enum { KERNEL_NODE = 0, CHILD_NODE = 4, ALLOCATION_NODE = 10, MAX_NODES = 256, UPLOAD = 2, RESERVED = 2, RELAXED = 2 };
 enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
 
 typedef struct { int type, handle_types, location_type, device; uint64_t unused[11]; size_t size; char *address; } Allocation;
-typedef struct { int type, freed; Allocation allocation; struct Graph *child; } Node;
+typedef struct { int type, freed; Allocation allocation; struct Graph *child; void *function; } Node;
 typedef struct Graph { size_t count; Node nodes[MAX_NODES]; } Graph;
 /* What an executable graph needs while it runs, and what it leaves allocated until it is destroyed. */
 typedef struct { int device, launched; size_t peak, kept; } Executable;
@@ -45,6 +45,11 @@ int cuGraphAddChildGraphNode(Node **out, Graph *graph, void *after, size_t count
   return OK;
 }
 
+int cuGraphAddKernelNode(Node **out, Graph *graph, void *after, size_t count, void **parameters) {
+  *(*out = &graph->nodes[graph->count++]) = (Node){.type = KERNEL_NODE, .function = *parameters};
+  return OK;
+}
+
 int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
   if (!nodes || *count > graph->count) *count = graph->count;
   for (size_t index = 0; nodes && index < *count; index++) nodes[index] = &graph->nodes[index];
@@ -52,20 +57,22 @@ int cuGraphGetNodes(Graph *graph, Node **nodes, size_t *count) {
 }
 int cuGraphNodeGetType(Node *node, int *out) { return *out = node->type, OK; }
 int cuGraphChildGraphNodeGetGraph(Node *node, Graph **out) { return *out = node->child, OK; }
+int cuGraphKernelNodeGetParams(Node *node, void **out) { return *out = node->function, OK; }
 int cuGraphMemAllocNodeGetParams(Node *node, Allocation *out) { return *out = node->allocation, OK; }
 
-static void add_up(Executable *executable, const Graph *graph) {
+static int add_up(Executable *executable, const Graph *graph) {
   for (const Node *node = graph->nodes; node < graph->nodes + graph->count; node++) {
-    if (node->child) add_up(executable, node->child);
-    else executable->device = node->allocation.device;
+    int result = node->child ? add_up(executable, node->child) : node->function ? sim_prepare_kernel(__func__, node->function) : OK;
+    if (result) return result;
+    if (node->type == ALLOCATION_NODE) executable->device = node->allocation.device;
     if (node->freed < 2) executable->peak += node->allocation.size;
     if (!node->freed) executable->kept += node->allocation.size;
   }
+  return OK;
 }
 
 int cuGraphInstantiateWithFlags(Executable **out, Graph *graph, uint64_t flags) {
-  add_up(*out = calloc(1, sizeof **out), graph);
-  return OK;
+  return add_up(*out = calloc(1, sizeof **out), graph);
 }
 int cuGraphInstantiate(Executable **out, Graph *graph) { return cuGraphInstantiateWithFlags(out, graph, 0); }
 int cuGraphInstantiate_v2(Executable **out, Graph *graph) { return cuGraphInstantiateWithFlags(out, graph, 0); }
@@ -73,8 +80,7 @@ int cuGraphInstantiate_v2(Executable **out, Graph *graph) { return cuGraphInstan
 int cuGraphExecUpdate_v2(Executable *executable, Graph *graph) {
   if (executable->launched && executable->kept) return INVALID_VALUE;
   *executable = (Executable){0};
-  add_up(executable, graph);
-  return OK;
+  return add_up(executable, graph);
 }
 ALIAS(cuGraphExecUpdate, cuGraphExecUpdate_v2)
 

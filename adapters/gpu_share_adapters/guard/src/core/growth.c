@@ -42,6 +42,12 @@ Bytes growth_of_stacks(Bytes bytes_per_thread) {
   return round_up((uint64_t)product((uint64_t)more, (uint64_t)driver_threads(driver_device())), PAGE);
 }
 
+int growth_begin_stacks(Growth *growth, Bytes bytes_per_thread) {
+  *growth = (Growth){.device = -1};
+  Bytes stacks = growth_of_stacks(bytes_per_thread);
+  return stacks ? growth_begin(growth, stacks, false) : SUCCESS;
+}
+
 void growth_measure(void) {
   Device *device = device_lock(driver_device());
   if (!device) return;

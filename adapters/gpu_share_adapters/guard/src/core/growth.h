@@ -14,5 +14,7 @@ int growth_end(const Growth *growth, int result);
 bool growth_is_harmless(Bytes size);
 /* What the stacks of the current context grow by if each thread is to have this many bytes. */
 Bytes growth_of_stacks(Bytes bytes_per_thread);
+/* Hold that, if it is anything. */
+int growth_begin_stacks(Growth *growth, Bytes bytes_per_thread);
 /* After an undoing, or when memory has gone. */
 void growth_measure(void);

@@ -1,16 +1,20 @@
-/* Graphs with allocation nodes, built or captured. They take their memory when uploaded or launched. */
+/* Graphs, built or captured. Their allocation nodes take memory when uploaded or launched, and their kernels
+ * grow the stacks when they are instantiated. */
 #include <stdlib.h>
 
 #include "core/budget.h"
 #include "core/caches.h"
+#include "core/growth.h"
 #include "core/table.h"
+#include "hooks/hooks.h"
 
-enum { CHILD_NODE = 4, ALLOCATION_NODE = 10, INSTANTIATE_UPLOAD = 2, INSTANTIATE_ERROR = 1 };
+enum { KERNEL_NODE = 0, CHILD_NODE = 4, ALLOCATION_NODE = 10, INSTANTIATE_UPLOAD = 2, INSTANTIATE_ERROR = 1 };
 
 typedef struct { Address start, end; int device; } Range;
 typedef struct { Range *items; size_t count, capacity; } Ranges;
 /* What an executable graph needs of each device, and `graph_trims` + 1 when it was last given that. */
 typedef struct { Bytes size[MOST_DEVICES]; uint64_t granted[MOST_DEVICES]; } Needs;
+typedef struct { Ranges ranges; int stack; Growth growth; } Survey;
 
 static void add_range(Ranges *ranges, const AllocationNode *node) {
   Location where = node->placement.location;
@@ -23,18 +27,22 @@ static void add_range(Ranges *ranges, const AllocationNode *node) {
   ranges->items[ranges->count++] = (Range){node->address, node->address + (Address)bounded(node->size), where.id};
 }
 
-static void collect(Handle graph, Ranges *ranges) {
+static int collect(Handle graph, Survey *survey) {
   size_t count = 0;
+  int result = SUCCESS;
   Handle child, *nodes = real.cuGraphGetNodes(graph, NULL, &count) == SUCCESS && count ? calloc(count, sizeof *nodes) : NULL;
   if (!nodes || real.cuGraphGetNodes(graph, nodes, &count) != SUCCESS) count = 0;
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = 0; i < count && result == SUCCESS; i++) {
     int type = -1;
     AllocationNode node;
+    struct { Handle function; uint64_t rest[8]; } kernel;
     real.cuGraphNodeGetType(nodes[i], &type);
-    if (type == CHILD_NODE && real.cuGraphChildGraphNodeGetGraph(nodes[i], &child) == SUCCESS) collect(child, ranges);
-    if (type == ALLOCATION_NODE && real.cuGraphMemAllocNodeGetParams(nodes[i], &node) == SUCCESS) add_range(ranges, &node);
+    if (type == CHILD_NODE && real.cuGraphChildGraphNodeGetGraph(nodes[i], &child) == SUCCESS) result = collect(child, survey);
+    if (type == KERNEL_NODE && real.cuGraphKernelNodeGetParams(nodes[i], &kernel) == SUCCESS) result = launches_examine(kernel.function, &survey->stack);
+    if (type == ALLOCATION_NODE && real.cuGraphMemAllocNodeGetParams(nodes[i], &node) == SUCCESS) add_range(&survey->ranges, &node);
   }
   free(nodes);
+  return result;
 }
 
 static int by_start(const void *a, const void *b) {
@@ -43,9 +51,7 @@ static int by_start(const void *a, const void *b) {
 }
 
 /* Nodes whose lifetimes do not overlap get the same addresses, so the need is the union of the ranges. */
-static Needs *needs_of(Handle graph) {
-  Ranges ranges = {0};
-  collect(graph, &ranges);
+static Needs *needs_of(Ranges ranges) {
   Needs *needs = ranges.count ? calloc(1, sizeof *needs) : NULL;
   if (needs) qsort(ranges.items, ranges.count, sizeof *ranges.items, by_start);
   Address covered = 0;
@@ -56,7 +62,6 @@ static Needs *needs_of(Handle graph) {
     *size = lower(*size + bounded(range.end - (range.start > covered ? range.start : covered)), LARGEST);
     covered = range.end;
   }
-  free(ranges.items);
   return needs;
 }
 
@@ -65,13 +70,19 @@ static void forget(Handle executable) {
   if (table_take(GRAPH, (uintptr_t)executable, &entry)) free(entry.owner);
 }
 
-static int remember(int result, const Handle *executable, Handle graph) {
-  if (result != SUCCESS) return result;
-  forget(*executable);
-  Needs *needs = needs_of(graph);
+static int remember(int result, const Handle *executable, Survey *survey) {
+  growth_end(&survey->growth, result);
+  Needs *needs = result == SUCCESS ? needs_of(survey->ranges) : NULL;
+  if (result == SUCCESS) forget(*executable);
   if (needs && !table_put((Entry){.kind = GRAPH, .key = (uintptr_t)*executable, .owner = needs})) free(needs);
+  free(survey->ranges.items);
   return result;
 }
+
+/* Around a call that makes `executable` from `graph`. */
+#define SURVEYED(executable, call) \
+  Survey survey = {.growth.device = -1}; \
+  return remember(collect(graph, &survey) ?: growth_begin_stacks(&survey.growth, survey.stack) ?: call, executable, &survey)
 
 /* Memory of graphs that are still running cannot be trimmed, though this stream could share it. */
 static bool claim(Device *device, Bytes size, Handle stream) {
@@ -108,28 +119,33 @@ int cuGraphLaunch_ptsz(Handle executable, Handle stream) { return launch(real.cu
 int cuGraphUpload_ptsz(Handle executable, Handle stream) { return launch(real.cuGraphUpload_ptsz, executable, PER_THREAD(stream)); }
 
 int cuGraphInstantiate(Handle *executable, Handle graph, Handle *failed, char *log, size_t size) {
-  return remember(real.cuGraphInstantiate(executable, graph, failed, log, size), executable, graph);
+  SURVEYED(executable, real.cuGraphInstantiate(executable, graph, failed, log, size));
 }
 
 int cuGraphInstantiate_v2(Handle *executable, Handle graph, Handle *failed, char *log, size_t size) {
-  return remember(real.cuGraphInstantiate_v2(executable, graph, failed, log, size), executable, graph);
+  SURVEYED(executable, real.cuGraphInstantiate_v2(executable, graph, failed, log, size));
 }
 
 int cuGraphInstantiateWithFlags(Handle *executable, Handle graph, uint64_t flags) {
-  return remember(real.cuGraphInstantiateWithFlags(executable, graph, flags), executable, graph);
+  SURVEYED(executable, real.cuGraphInstantiateWithFlags(executable, graph, flags));
+}
+
+typedef int Instantiate(Handle *, Handle, Instantiation *);
+
+static int instantiate_only(Instantiate *call, Handle *executable, Handle graph, Instantiation *how) {
+  SURVEYED(executable, call(executable, graph, how));
 }
 
 /* An upload that is asked for here is made as a step of its own, which can be refused. */
-static int instantiate(int (*call)(Handle *, Handle, Instantiation *), int (*upload)(Handle, Handle), Handle *executable,
-                       Handle graph, Instantiation *how) {
-  if (!how || !(how->flags & INSTANTIATE_UPLOAD)) return remember(call(executable, graph, how), executable, graph);
-  how->flags ^= INSTANTIATE_UPLOAD;
-  int result = remember(call(executable, graph, how), executable, graph);
-  how->flags ^= INSTANTIATE_UPLOAD;
-  if (result == SUCCESS && (result = upload(*executable, how->upload_stream)) != SUCCESS) {
-    cuGraphExecDestroy(*executable);
-    how->result = INSTANTIATE_ERROR;
-  }
+static int instantiate(Instantiate *call, int (*upload)(Handle, Handle), Handle *executable, Handle graph, Instantiation *how) {
+  if (!how) return call(executable, graph, how);
+  uint64_t uploads = how->flags & INSTANTIATE_UPLOAD;
+  how->flags ^= uploads;
+  how->result = SUCCESS;
+  int result = instantiate_only(call, executable, graph, how);
+  how->flags ^= uploads;
+  if (result == SUCCESS && uploads && (result = upload(*executable, how->upload_stream)) != SUCCESS) cuGraphExecDestroy(*executable);
+  if (result != SUCCESS && !how->result) how->result = INSTANTIATE_ERROR;
   return result;
 }
 
@@ -142,11 +158,11 @@ int cuGraphInstantiateWithParams_ptsz(Handle *executable, Handle graph, Instanti
 }
 
 int cuGraphExecUpdate(Handle executable, Handle graph, Handle *failed, int *outcome) {
-  return remember(real.cuGraphExecUpdate(executable, graph, failed, outcome), &executable, graph);
+  SURVEYED(&executable, real.cuGraphExecUpdate(executable, graph, failed, outcome));
 }
 
 int cuGraphExecUpdate_v2(Handle executable, Handle graph, void *outcome) {
-  return remember(real.cuGraphExecUpdate_v2(executable, graph, outcome), &executable, graph);
+  SURVEYED(&executable, real.cuGraphExecUpdate_v2(executable, graph, outcome));
 }
 
 int cuGraphExecDestroy(Handle executable) {

@@ -36,13 +36,17 @@ static int load(Handle kernel, int *local_size) {
   return growth_end(&growth, SUCCESS);
 }
 
+int launches_examine(Handle kernel, int *stack) {
+  int local_size = 0, result = !kernel || *place_of(key_of(kernel)) == key_of(kernel) ? SUCCESS : load(kernel, &local_size);
+  *stack = (int)higher(*stack, local_size);
+  return result;
+}
+
 typedef struct { Growth growth; int local_size; } First;
 
 static int first_begin(First *first, Handle kernel) {
   *first = (First){.growth.device = -1};
-  int result = kernel ? load(kernel, &first->local_size) : SUCCESS;
-  Bytes stacks = result ? 0 : growth_of_stacks(first->local_size);
-  return stacks ? growth_begin(&first->growth, stacks, false) : result;
+  return launches_examine(kernel, &first->local_size) ?: growth_begin_stacks(&first->growth, first->local_size);
 }
 
 /* The kernel is on its way, whatever the measurement says. One that was only captured has not grown the stacks yet. */

@@ -126,6 +126,7 @@ typedef struct { int type, handle_types; Location location; } Placement;
   X(cuMemPoolGetAttribute, Handle, int, void *) \
   X(cuGraphGetNodes, Handle, Handle *, size_t *) \
   X(cuGraphNodeGetType, Handle, int *) \
+  X(cuGraphKernelNodeGetParams, Handle, void *) \
   X(cuGraphChildGraphNodeGetGraph, Handle, Handle *) \
   X(cuGraphMemAllocNodeGetParams, Handle, struct AllocationNode *)
 
