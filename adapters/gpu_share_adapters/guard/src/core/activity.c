@@ -1,7 +1,55 @@
 #include "core/activity.h"
 
-_Atomic uint64_t activity;
-__thread Caller caller;
+#include <string.h>
+
+#include "platform/fence.h"
+
+_Alignas(64) _Atomic uint64_t activity;
+Caller lanes[1 << LANE_BITS];
+static __thread Caller laneless;
+static atomic_bool offered;
+
+void activity_offer_lanes(void) {
+  static atomic_bool tried;
+  if (!atomic_exchange(&tried, true)) offered = fence_prepare();
+}
+
+Caller *activity_caller(void) { return activity_has_lane() ? activity_lane() : &laneless; }
+
+void activity_take_lane(void) {
+  Caller *lane = activity_lane();
+  if (offered && !lane->owner && !laneless.depth && !laneless.is_own) atomic_compare_exchange_strong(&lane->owner, &(uintptr_t){0}, thread_self());
+}
+
+void activity_mark_thread_as_own(void) {
+  if (activity_has_lane()) activity_lane()->owner = 0;
+  laneless.is_own = true;
+}
+
+/* Steps only rise, so a sum that is taken piece by piece equals an earlier one only if no piece has changed. */
+static uint64_t total(void) {
+  uint64_t sum = activity;
+  for (int lane = 0; offered && lane < 1 << LANE_BITS; lane++) sum += lanes[lane].count;
+  return sum;
+}
+
+uint64_t activity_mark(void) { return total() / STEP; }
+
+bool activity_since(uint64_t mark) {
+  uint64_t sum = total();
+  return sum / STEP != mark || sum % OWN_CALL;
+}
+
+bool activity_close(uint64_t mark) {
+  if (total() != mark * STEP) return false;
+  activity |= CLOSED;
+  if ((!offered || fence_all_threads()) && total() == mark * STEP + CLOSED) return true;
+  activity_open();
+  return false;
+}
 
 /* The child of a parked process stays closed: its copy of the driver is locked for good. */
-void activity_after_fork(void) { activity &= CLOSED; }
+void activity_after_fork(void) {
+  activity &= CLOSED;
+  if (offered) memset(lanes, 0, sizeof lanes);
+}

@@ -4,48 +4,64 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* One word, so that closing and entering cannot pass each other: the program's calls under way, our own threads',
- * whether the way is closed, and a count of the program's entries and returns. */
+#include "platform/thread.h"
+
+/* A count has the program's calls under way, our own threads', whether the way is closed, and the program's entries
+ * and returns. The process's is the sum of `activity` and of the lanes. */
 #define PROGRAMS_CALL ((uint64_t)1)
 #define OWN_CALL ((uint64_t)1 << 16)
 #define CLOSED ((uint64_t)1 << 24)
 #define STEP ((uint64_t)1 << 25)
 
-extern _Atomic uint64_t activity;
-typedef struct { int depth; bool is_own; } Caller;
-extern __thread Caller caller;
+extern __attribute__((visibility("hidden"))) _Atomic uint64_t activity;
 
-/* False if the way is closed. */
-static inline bool activity_enter(Caller *who) {
-  uint64_t call = who->is_own ? OWN_CALL : PROGRAMS_CALL;
-  if (atomic_fetch_add(&activity, who->is_own ? call : call + STEP) & CLOSED) {
-    activity -= call;
-    return false;
-  }
-  who->depth++;
-  return true;
+/* One thread. A model makes thousands of calls for one answer, so a thread gets a lane if it can: a Caller that is
+ * found without a call, and whose count it writes without a fence. */
+typedef struct { _Alignas(64) _Atomic uintptr_t owner; _Atomic uint64_t count; int depth; bool is_own; } Caller;
+enum { LANE_BITS = 8 };
+extern __attribute__((visibility("hidden"))) Caller lanes[1 << LANE_BITS];
+
+/* The only lane that this thread can have. */
+static inline Caller *activity_lane(void) { return &lanes[thread_self() * 0x9e3779b97f4a7c15u >> (64 - LANE_BITS)]; }
+static inline bool activity_has_lane(void) { return atomic_load_explicit(&activity_lane()->owner, memory_order_relaxed) == thread_self(); }
+Caller *activity_caller(void);
+/* Between calls. Only the program's threads have lanes, since a later thread may inherit one. */
+void activity_take_lane(void);
+void activity_mark_thread_as_own(void);
+
+static inline void activity_add(Caller *who, uint64_t change) {
+  if (__builtin_expect(!atomic_load_explicit(&who->owner, memory_order_relaxed), false)) activity += change;
+  else atomic_store_explicit(&who->count, atomic_load_explicit(&who->count, memory_order_relaxed) + change, memory_order_release);
+  atomic_signal_fence(memory_order_seq_cst);
 }
+
+static inline bool activity_is_closed(void) { return activity & CLOSED; }
 
 /* For a thread that has left in the middle of a call, and knows whether the way is open. */
 static inline void activity_come_back(Caller *who) {
   who->depth++;
-  activity += who->is_own ? OWN_CALL : PROGRAMS_CALL + STEP;
+  activity_add(who, who->is_own ? OWN_CALL : PROGRAMS_CALL + STEP);
 }
 
 static inline void activity_leave(Caller *who) {
   who->depth--;
-  activity += who->is_own ? -OWN_CALL : STEP - PROGRAMS_CALL;
+  activity_add(who, who->is_own ? -OWN_CALL : STEP - PROGRAMS_CALL);
+}
+
+/* False if the way is closed. A caller counts and then looks, and a closer closes and then counts: one sees the other. */
+static inline bool activity_enter(Caller *who) {
+  activity_come_back(who);
+  if (!activity_is_closed()) return true;
+  activity_leave(who);
+  return false;
 }
 
 /* A mark stays current for as long as the program neither makes a call nor is inside one. */
-static inline uint64_t activity_mark(void) { return activity / STEP; }
-static inline bool activity_since(uint64_t mark) {
-  uint64_t word = activity;
-  return word / STEP != mark || word % OWN_CALL;
-}
-
-/* False if a call is under way, or one was made since `mark`. */
-static inline bool activity_close(uint64_t mark) { return atomic_compare_exchange_strong(&activity, &(uint64_t){mark * STEP}, mark * STEP + CLOSED); }
+uint64_t activity_mark(void);
+bool activity_since(uint64_t mark);
+/* False if a call is under way, or one was made since `mark`. The way may then have been closed for a moment. */
+bool activity_close(uint64_t mark);
 static inline void activity_open(void) { activity &= ~CLOSED; }
-static inline bool activity_is_closed(void) { return activity & CLOSED; }
+/* Give out lanes from now on, if the kernel can fence other threads. It may take some milliseconds. */
+void activity_offer_lanes(void);
 void activity_after_fork(void);

@@ -26,10 +26,10 @@ static void trim(Device *device) {
 }
 
 static void give_back(void) {
-  if (hindrance_is_capturing() || patience_is_exiting() || !activity_enter(&caller)) return;
+  if (hindrance_is_capturing() || patience_is_exiting() || !activity_enter(activity_caller())) return;
   shortage_ask_all();
   devices_visit(trim);
-  activity_leave(&caller);
+  activity_leave(activity_caller());
 }
 
 /* Kernels run on after the call that launched them. Waiting for them also hands the pools what streams have freed. */
@@ -114,12 +114,13 @@ static void keep_steward(Watch *watch, const struct ConfigPage *page) {
 static void *attend(void *unused) {
   static Watch watch;
   watch = (Watch){.mark = activity_mark(), .still_since = now()};
-  caller.is_own = true;
+  activity_mark_thread_as_own();
   prctl(PR_SET_NAME, "gpu-share");
   for (;;) {
     uint32_t count = bell_count();
     const Config *config = config_now();
     int64_t idle_after = config->idle_after;
+    if (idle_after) activity_offer_lanes();
     siblings_serve(give_back);
     if (idle_after && !room_is_parked()) rest_if_idle(&watch, idle_after);
     watch_parking(&watch);

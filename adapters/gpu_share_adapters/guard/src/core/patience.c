@@ -37,7 +37,7 @@ static bool sleep_unless_told_to_end(int64_t nanoseconds) {
 
 bool patience_wait(uint32_t count, int64_t start) {
   int64_t waited = now() - start;
-  if (caller.is_own) { /* it waits for a thread that is stuck in the driver */
+  if (activity_caller()->is_own) { /* it waits for a thread that is stuck in the driver */
     patience_end_hung_exit();
     bell_await(count, 100 * MILLISECOND);
     return true;

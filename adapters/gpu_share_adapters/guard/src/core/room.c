@@ -155,7 +155,7 @@ static void give_up(Answer answer) {
 /* With the lock. Any one of the waiting threads ends the wait for all. */
 static bool wait_until(bool (*is_served)(Device *), Device *device) {
   Wait wait = {.start = now()};
-  bool is_patient = caller.is_own || !patience_is_lost(), has_rung = false;
+  bool is_patient = activity_caller()->is_own || !patience_is_lost(), has_rung = false;
   waiters++;
   while (!broken && !is_served(device)) {
     uint32_t count = bell_count();
@@ -208,14 +208,14 @@ int room_wake(void) {
 /* A nested call has more to hold on to, and belongs to one that was let through. */
 bool room_await(Device *device, bool may_park) {
   if (device->depth > 1) return true;
-  bool steps_out = may_park && caller.depth == 1 && device->reserved;
+  bool steps_out = may_park && activity_caller()->depth == 1 && device->reserved;
   device_unlock(device);
   pthread_mutex_lock(&lock);
-  if (steps_out) activity_leave(&caller);
+  if (steps_out) activity_leave(activity_caller());
   waiting_mark = activity_mark();
   if (!parked) idle_since = steps_out && !activity_since(waiting_mark) && now() >= awake_until ? wall_time() : 0;
   bool reserved = wait_until(is_reserved, device);
-  if (steps_out) activity_come_back(&caller);
+  if (steps_out) activity_come_back(activity_caller());
   pthread_mutex_unlock(&lock);
   device_lock(device->index);
   return reserved;

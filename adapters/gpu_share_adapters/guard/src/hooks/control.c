@@ -130,14 +130,14 @@ void gpu_share_note_need_v1(int index, int64_t size) {
 
 /* For our own Python threads. Their calls are not the program's work, and they make none while it rests. */
 bool gpu_share_thread_may_look_v1(void) {
-  caller.is_own = true;
+  activity_mark_thread_as_own();
   return !room_is_idle();
 }
 
 void gpu_share_expect_exit_v1(void) { patience_expect_exit(); }
 int gpu_share_add_cache_v1(const char *library) { return shortage_add_cache(library); }
 uint64_t gpu_share_await_shortage_v1(int milliseconds) {
-  caller.is_own = true;
+  activity_mark_thread_as_own();
   return shortage_await(milliseconds);
 }
 

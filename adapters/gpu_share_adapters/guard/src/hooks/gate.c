@@ -16,12 +16,22 @@ static uint8_t tells[MOST_THUNKS];
 static int used;
 static bool counts;
 
+/* NULL, with a driver's code in `failure`, if the process cannot be woken. */
+__attribute__((noinline, cold)) static Caller *enter_slowly(int *failure) {
+  activity_take_lane();
+  Caller *who = activity_caller();
+  while (!activity_enter(who))
+    if ((*failure = room_wake())) return NULL;
+  return who;
+}
+
+/* The usual case calls nothing before the driver, so the arguments stay in their registers. */
 static int pass(ANY_PARAMETERS, double index_bits) {
   uint64_t index;
   memcpy(&index, &index_bits, sizeof index);
-  Caller *who = &caller;
-  for (int failure; !activity_enter(who);)
-    if ((failure = room_wake())) return failure;
+  int failure;
+  Caller *who = activity_lane();
+  if (!(activity_has_lane() && activity_enter(who)) && !(who = enter_slowly(&failure))) return failure;
   int result = ((int (*)(ANY_PARAMETERS))targets[index])(ANY_ARGUMENTS);
   if (tells[index]) hindrance_after(tells[index], result);
   activity_leave(who);
