@@ -17,7 +17,6 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -44,7 +43,7 @@ class Trial:
         self, options: argparse.Namespace, environ: Mapping[str, str], stack: contextlib.ExitStack
     ) -> None:
         self.options, self.environ, self.wrong = options, environ, 0
-        self.own_restores: list[float] = []
+        self.own_checkpoints: list[list[float]] = []
         self.began = time.monotonic()
         self.ledger = Ledger(environ["GPU_SHARE_STATE_DIR"], {})
         inside = stack.enter_context(reservation(options.budget, environ))
@@ -159,7 +158,7 @@ class Trial:
         parked = [index for index, worker in enumerate(self.shared) if states[worker.label] == PARKED]
         self.wrong += any(end(worker for index, worker in enumerate(self.shared) if index not in parked))
         seconds = [self.ask(index)[0] for index in parked[:5] if self.kinds[index] == "torch"]
-        self.own_restores = [worker.ask("restore")[0][0] for worker in self.bare[:3]]
+        self.own_checkpoints = [worker.ask("restore")[0] for worker in self.bare[:5]]
         for index in parked[-2:]:  # JAX and CuPy, which the requests may have missed
             self.ask(index)
         self.wrong += any(end([*self.shared, *self.bare]))
@@ -194,10 +193,12 @@ def measure(trial: Trial, say: Callable[[str], None]) -> None:
     )
     say(trial.idle_cost())
     waking = figures("Waking into free room", trial.wake_into_free_room())
-    own = figures("The driver's own restore", trial.own_restores)
+    own = figures("The driver's own restore", [restore for _, restore in trial.own_checkpoints])
+    both = figures("The driver's own checkpoint and restore", [*map(sum, trial.own_checkpoints)])
     say(f"Waking takes {waking / own:.2f}x the driver's restore (<= 1.2)")
     cold = figures("A worker started on demand", [trial.cold_start() for _ in range(options.cold_starts)])
     say(f"Parking another first is {cold / swapping:.1f}x faster than a cold start (>= 7)")
+    say(f"The driver's two calls alone are {cold / both:.1f}x faster")
 
 
 def main() -> int:
@@ -218,12 +219,10 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         own = {"GPU_SHARE_STATE_DIR": folder, "GPU_SHARE_HISTORY": "off", "OMP_NUM_THREADS": "1"}
-        cycler = stack.enter_context(ThreadPoolExecutor(1))
         trial = Trial(parser.parse_args(), os.environ | own, stack)
-        cycled = cycler.submit(trial.cycle)  # beside all else, since it takes longest
         measure(trial, say)
         say(f"Peak of the sum: {trial.peak.size / MIB:,.0f} MiB")
-        say(cycled.result())
+        say(trial.cycle())  # apart, since one checkpoint slows another
         say(f"Wrong answers or endings: {trial.wrong}")
     return bool(trial.wrong)
 

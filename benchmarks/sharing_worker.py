@@ -60,8 +60,8 @@ def cupy_worker(size: int) -> Answer:
     return answer
 
 
-def restore_seconds() -> float:
-    """What the driver itself takes to bring this process back, after the same trimming."""
+def checkpoint_seconds() -> list[float]:
+    """What the driver itself takes to park this process and to bring it back, after the same trimming."""
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
     driver, began = ctypes.CDLL("libcuda.so.1"), {}
@@ -69,13 +69,13 @@ def restore_seconds() -> float:
         began[step] = time.perf_counter()
         if code := getattr(driver, f"cuCheckpointProcess{step}")(os.getpid(), (ctypes.c_uint64 * 8)()):
             raise RuntimeError(f"{step} gave {code}")
-    return time.perf_counter() - began["Restore"]
+    return [began["Restore"] - began["Lock"], time.perf_counter() - began["Restore"]]
 
 
 def serve(answer: Answer) -> None:
     print(*answer(0), os.getpid(), flush=True)
     for line in sys.stdin:
-        print(*([restore_seconds()] if line == "restore\n" else answer(int(line))), flush=True)
+        print(*(checkpoint_seconds() if line == "restore\n" else answer(int(line))), flush=True)
     answer(0)  # it ends awake, however long that takes
 
 
