@@ -5,7 +5,7 @@
 Three programs, in PyTorch, JAX and CuPy, each get pages of 4 to 16 megapixels in random order. Every batch runs
 inside one reservation of `--room`, so that room limits it before the cores do. A program's hand-tuned cap is the
 smallest that runs its neediest page, which a search after `auto` finds, or `--smallest` gives. The safe cap is the
-largest of those, in whole GiB. All three take about six minutes on an H200 with 16 cores.
+largest of those, in whole GiB. All three take about three minutes on an H200 with 16 cores.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Many workers in a reservation that holds few: python benchmarks/sharing.py [--workers 24] [--requests 500]
 
 They run under IDLE=park, beside the same workers without any budget, which check their answers. Needs PyTorch,
-torchvision, JAX and CuPy, a driver that can checkpoint, and about 32 GiB of the first GPU.
+torchvision, JAX and CuPy, a driver that can checkpoint, and about 32 GiB of the first GPU. It takes five minutes.
 """
 
 import argparse
