@@ -40,7 +40,7 @@ class Job:
 
 def inherited(environ: Mapping[str, str]) -> Job | None:
     """The job around this process. The variable alone proves nothing: sbatch copies it to other machines."""
-    job = _read(environ.get(_env.HOST_JOB, ""))
+    job = parse(environ.get(_env.HOST_JOB, ""))
     if job is None or not proc.is_running(job.watcher):
         return None
     descends = any(process.identity == job.root for process in proc.ancestry(os.getpid()))
@@ -71,7 +71,7 @@ def start(size: int, launcher: int | None) -> Job:
 
 def lacks_watcher(text: str) -> bool:
     """Whether the job that `text` describes has processes left, but no watcher."""
-    job = _read(text)
+    job = parse(text)
     if job is None or proc.is_running(job.watcher):
         return False
     return not Tree(lambda process: marks.carries(process.pid, job.mark), job.root).is_empty()
@@ -79,12 +79,12 @@ def lacks_watcher(text: str) -> bool:
 
 def revive(text: str, stderr: int) -> str:
     """Give a job a new watcher, and return its new description. Raises OSError."""
-    job = _read(text)
+    job = parse(text)
     assert job
     return str(replace(job, watcher=_start_watcher(job.size, job.mark, job.root, None, stderr)))
 
 
-def _read(text: str) -> Job | None:
+def parse(text: str) -> Job | None:
     try:
         version, size, mark, root, watcher = text.split(",")
         proc.pid_of(watcher)

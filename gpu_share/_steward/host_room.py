@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpu_share import _env
-from gpu_share._host_memory import hierarchy
+from gpu_share._host_memory import hierarchy, job
 from gpu_share._host_memory.ram_watcher import memory
 from gpu_share._os import proc
 from gpu_share._page import folder
@@ -73,8 +73,8 @@ def _bounds() -> Iterator[tuple[str, int, int]]:
 def _job_limits(members: Sequence[Member]) -> Iterator[int]:
     for member in members:
         yield member.host_mebibytes * MIB
-        inherited = proc.variable(member.pid, _env.HOST_JOB).split(",")[1:2]
-        yield from (int(size) for size in inherited if size.isdigit())
+        if inherited := job.parse(proc.variable(member.pid, _env.HOST_JOB)):
+            yield inherited.size
 
 
 def _job_pids(members: Sequence[Member], page: str) -> set[int]:

@@ -73,13 +73,6 @@ static void rest_if_idle(Watch *watch, int64_t idle_after) {
   room_rest(watch->mark, wall_time() - (now() - watch->still_since));
 }
 
-static int64_t parked_for;
-
-static void count_parked_time(Device *device) {
-  for (Job *job = device->joined; device->index == __builtin_ctzll(devices_in_use()) && job; job = job->next)
-    if (job->members) job->members->parked += parked_for;
-}
-
 /* A call to NVML, by the driver's undocumented tables or newer than this guard passes no gate, and would block for ever. */
 static bool is_anyone_stuck(Watch *watch) {
   Sleepers sleepers = stack_sleepers();
@@ -92,9 +85,9 @@ static bool is_anyone_stuck(Watch *watch) {
 
 static void watch_parking(Watch *watch) {
   if (watch->was_parked && (!room_is_parked() || now() - watch->looked >= SECOND)) {
-    parked_for = now() - watch->looked;
+    int64_t parked_for = now() - watch->looked;
     watch->looked += parked_for;
-    devices_visit(count_parked_time);
+    devices_tally(0, parked_for);
     if (room_is_parked()) patience_end_hung_exit();
     if (room_is_parked() && is_anyone_stuck(watch) && room_wake() == SUCCESS) watch->still_since = now();
   }

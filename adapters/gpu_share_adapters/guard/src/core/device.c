@@ -128,6 +128,17 @@ void devices_visit(void (*visit)(Device *)) {
   }
 }
 
+void devices_tally(uint64_t wakes, int64_t parked_nanoseconds) {
+  Device *device = in_use ? device_lock(__builtin_ctzll(in_use)) : NULL;
+  if (!device) return;
+  for (Job *job = device->joined; job; job = job->next) {
+    if (!job->members) continue;
+    job->members->wakes += wakes;
+    job->members->parked += parked_nanoseconds;
+  }
+  device_unlock(device);
+}
+
 uint64_t devices_in_use(void) { return in_use; }
 int devices_find(const char *uuid) {
   for (uint64_t left = in_use; left; left &= left - 1)

@@ -71,7 +71,9 @@ void device_unlock(Device *device);
 void device_announce(Device *device, Bytes size);
 /* Call `visit` on each device that has been used, locked. */
 void devices_visit(void (*visit)(Device *));
-/* A bit for each of them. */
+/* Add to the figures of each job that the process is in, once however many devices it uses. */
+void devices_tally(uint64_t wakes, int64_t parked_nanoseconds);
+/* A bit for each device that has been used. */
 uint64_t devices_in_use(void);
 /* CUDA's number for a card that has been used, or -1. Takes no lock. */
 int devices_find(const char *uuid);

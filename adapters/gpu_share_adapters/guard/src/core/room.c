@@ -109,11 +109,6 @@ static Answer answer_so_far(bool is_unattended) {
   return answer;
 }
 
-static void count_wake(Device *device) {
-  for (Job *job = device->joined; device->index == __builtin_ctzll(devices_in_use()) && job; job = job->next)
-    if (job->members) job->members->wakes++;
-}
-
 static void restore(void) {
   int64_t start = now();
   int result = checkpoint_restore();
@@ -124,7 +119,7 @@ static void restore(void) {
   }
   awake_until = now() + (now() - start) * STAYS_PER_TRANSFER;
   parked = false;
-  devices_visit(count_wake);
+  devices_tally(1, 0);
 }
 
 /* Keeps a steward at work during one wait. */
