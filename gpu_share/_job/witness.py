@@ -49,7 +49,7 @@ class Witness:
         found += [self._suspected[key] for key in confirmed if key not in self._told]
         self._told.update(confirmed)
         self._suspected = excesses
-        self._highest = {key: cap for key, cap in self._highest.items() if not _has_gone(key, uses)}
+        self._highest = {key: cap for key, cap in self._highest.items() if _may_return(key, uses)}
         return found
 
     def _examine(
@@ -127,6 +127,11 @@ class Witness:
 def _has_gone(key: tuple[Card, int], uses: Uses) -> bool:
     card, pid = key
     return pid not in uses.get(card, ()) if pid else len(uses.get(card, ())) < 2
+
+
+def _may_return(key: tuple[Card, int], uses: Uses) -> bool:
+    """A process that has left the card may only be parked."""
+    return not (_has_gone(key, uses) and key[1] and proc.process(key[1]) is None)
 
 
 def _cap_without_guard(page: Page, card: Card, pid: int) -> int:

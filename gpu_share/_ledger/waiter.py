@@ -256,7 +256,7 @@ def _reason(job: Record, spaces: Mapping[str, Space], ahead: int) -> str:
         staying = sum(holder.size for holder in best.holders if holder.stays and holder.name != job.grows)
         parts.append(
             f"jobs that rest or wait to grow hold {mib(staying)} there and cannot be parked "
-            "(end one, or start them with --idle park)"
+            "(end one, or start them with --idle park; one that has it says why)"
         )
     if ahead:
         parts.append("1 job is ahead" if ahead == 1 else f"{ahead} jobs are ahead")

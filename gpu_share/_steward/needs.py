@@ -37,13 +37,19 @@ def sizes(members: Sequence[Member], terms: Terms, waking: Collection[Member] = 
     A job that takes any cap takes all that it was admitted with, lest two jobs each hold half of what they need.
     """
 
+    def wakes(member: Member) -> bool:
+        return member in waking or is_granted(member)
+
     def claim(member: Member) -> int:
-        return max(member.cap or 0, member.claim) if member in waking or is_granted(member) else member.claim
+        return max(member.cap or 0, member.claim) if wakes(member) else member.claim
 
     found = {}
     for uuid, admitted in terms.sizes.items():
         here = [member for member in members if member.is_on(uuid)]
         total = min(sum(map(claim, here)), max((member.bound for member in here), default=0))
+        # What was parked comes back whole, even if the cap has been cut since.
+        if returning := sum(member.parked for member in here if wakes(member)):
+            total = max(total, returning + sum(member.held for member in here if not member.parked))
         is_whole = any(member.cap and claim(member) >= member.cap for member in here)
         found[uuid] = max(total, admitted) if is_whole or (total and uuid in terms.exclusive) else total
     return found

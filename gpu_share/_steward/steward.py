@@ -101,8 +101,12 @@ class Steward:
         return self._lease
 
     def _first_in_line(self, seats: Sequence[Seat]) -> list[Seat]:
-        """The asking slots of the process that has asked longest."""
-        asking = {(seat.number, seat.member.request): seat for seat in seats if needs.is_asking(seat.member)}
+        """The asking slots of the process that has asked longest. A suspended one could not take its room up."""
+        asking = {
+            (seat.number, seat.member.request): seat
+            for seat in seats
+            if needs.is_asking(seat.member) and (self._is_pending or not proc.is_stopped(seat.member.pid))
+        }
         self._asking_since = {key: self._asking_since.get(key, time.monotonic()) for key in asking}
         first = min(asking, key=self._asking_since.__getitem__, default=None)
         keys = tuple(

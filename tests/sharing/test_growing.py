@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from ledger.site import eventually, tenant
+from ledger.site import GPU_SHARE, eventually, tenant
 from rig import build
-from sharing.floor import hears
+from rig.worker import Worker
+from sharing.floor import SOON, ends, hears
 
 RESERVES = {"GPU_SHARE_RESERVE": "true", "GPU_SHARE_MEMORY_LIMIT": "3GiB"}
 FORKS = """
@@ -134,3 +135,40 @@ def test_parking_without_a_reservation_is_said(floor):
     variables = {"GPU_SHARE_IDLE": "park", "GPU_SHARE_MEMORY_LIMIT": "1GiB"}
     said = floor().gpu.python("import gpu_share; gpu_share.apply(); gpu_share.apply()", env=variables).stderr
     assert said.count("only trims, since the job has no reservation") == 1
+
+
+THREAD_PER_REQUEST = """
+import sys, threading
+from rig import cuda
+def start(): cuda.start(); cuda.allocate(900)
+def work(): cuda.start(); cuda.free(cuda.allocate(100))
+def check(): cuda.start(); cuda.memory_info()
+def serve(name): globals()[name](); print(name, flush=True)
+for line in sys.stdin:
+    threading.Thread(target=serve, args=line.split()).start()
+"""
+
+
+@pytest.mark.framework
+def test_a_job_that_waits_can_still_be_parked_after_another_threads_call(floor):
+    site = floor()
+    launcher = [*GPU_SHARE, "run", "--memory", "2800MiB", "--idle", "park", sys.executable, "-c"]
+    servers = []
+    for count in (1, 2):
+        servers.append(Worker(site.gpu.start([*launcher, THREAD_PER_REQUEST], env=site.variables | SOON)))
+        servers[-1].send("start")
+        assert servers[-1].answer() == "start"
+        site.reaches(*[("resting", 1200)] * count)
+    other = site.worker("1600MiB")
+    for job in site.status()["jobs"][:2]:  # now neither fits beside what the other holds
+        site.command("set", job["id"], "--memory", "3GiB")
+    for count, server in enumerate(servers, 4):
+        server.send("work")
+        eventually(lambda: len(site.records()) == count)  # noqa: B023
+    for server in servers:
+        server.send("check")
+        assert server.answer() == "check"
+
+    ends(other)
+
+    assert [server.answer() for server in servers] == ["work"] * 2

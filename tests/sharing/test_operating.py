@@ -2,12 +2,13 @@
 
 import signal
 import sys
+import time
 
 import pytest
 
 from ledger.site import GPU_SHARE, eventually
 from rig import MIB
-from sharing.floor import ends
+from sharing.floor import ends, hears
 
 pytestmark = pytest.mark.framework  # slow
 
@@ -73,3 +74,19 @@ def test_a_process_that_waits_to_start_cuda_is_one_waiting_job_and_can_be_cancel
     site.command("cancel", status["jobs"][1]["id"])
     assert process.wait() != 0
     eventually(lambda: len(site.records()) == 1)
+
+
+def test_a_parked_job_that_is_cut_wakes_only_into_room_for_all_that_it_holds(floor):
+    site = floor()
+    worker = site.worker("3GiB", "park", keeps=2500, env={"GPU_SHARE_STRICT": "true"})
+    other = site.worker("3GiB")
+    site.command("set", first_id(site), "--memory", "1GiB")
+
+    worker.send("work 0 1")
+    hears(worker.process, "waiting for 2,802 MiB")
+    assert other.ask("work 2700 1") == 1
+    ends(other)
+
+    assert worker.answer() == "ok 1"
+    time.sleep(1.5)  # for the witness, which must not take the pending cut for an escape
+    assert ends(worker) == (0, "")

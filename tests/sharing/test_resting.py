@@ -121,3 +121,37 @@ def test_apply_rests_too_and_ctrl_c_ends_its_wait(floor):
 
     assert program.stdout.read() == "interrupted\n"
     site.reaches(("working", 3072))
+
+
+@pytest.mark.parametrize("idle", ["trim", "park"])
+def test_a_wait_that_has_failed_leaves_no_request_behind(floor, idle):
+    site = floor()
+    worker = site.worker("3GiB", idle, env={"GPU_SHARE_RESERVE_TIMEOUT": "1"})
+    site.reaches(("resting", 302))
+    other = site.worker("3GiB")
+    worker.send("work 100 1")
+    assert worker.answer() == "error 2"
+
+    time.sleep(0.3)
+    assert all(record.held for record in site.records())
+    ends(other)
+
+    site.reaches(("resting", 302))
+    assert worker.ask("work 100 1") == 1
+
+
+def test_a_suspended_job_that_waits_for_its_cap_holds_nobody_up(floor):
+    site = floor()
+    worker = site.worker("3GiB", "trim")
+    site.reaches(("resting", 302))
+    other = site.worker("3GiB")
+    worker.send("work 100 1")
+    eventually(lambda: len(site.records()) == 3)
+
+    os.kill(worker.pid, signal.SIGSTOP)
+    eventually(lambda: len(site.records()) == 2)
+    ends(other)
+    ends(site.worker("3GiB"))
+    os.kill(worker.pid, signal.SIGCONT)
+
+    assert worker.answer() == "ok 1"

@@ -15,6 +15,8 @@
 #include "platform/stack.h"
 #include "platform/thread.h"
 
+/* A process that waits for room is parkable again this soon after another thread's call, or its rivals would give up. */
+#define IDLE_WHILE_WAITING (SECOND / 2)
 #define QUICK_SYNCHRONISATION (50 * MILLISECOND)
 enum { MOST_FAILED_SUMMONS = 3 };
 
@@ -69,7 +71,7 @@ static void rest_if_idle(Watch *watch, int64_t idle_after) {
     watch->still_since = now();
     return;
   }
-  give_back();
+  if (!room_is_awaited()) give_back();
   room_rest(watch->mark, wall_time() - (now() - watch->still_since));
 }
 
@@ -112,7 +114,7 @@ static void *attend(void *unused) {
   for (;;) {
     uint32_t count = bell_count();
     const Config *config = config_now();
-    int64_t idle_after = config->idle_after;
+    int64_t idle_after = room_is_awaited() ? lower(config->idle_after, IDLE_WHILE_WAITING) : config->idle_after;
     if (idle_after) activity_offer_lanes();
     siblings_serve(give_back);
     if (idle_after && !room_is_parked()) rest_if_idle(&watch, idle_after);

@@ -17,9 +17,9 @@ typedef enum { OPEN, GRANTED, DENIED } Answer;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool parked, is_idle;
 static atomic_int broken; /* what every call returns, once there is no way back */
-static int waiters;
+static atomic_int waiters;
 static int64_t idle_since;
-static uint64_t waiting_mark; /* the activity when the last waiter stepped out */
+static uint64_t waiting_mark; /* the activity when the last waiter stepped out, or the other threads last fell still */
 static _Atomic int64_t awake_until;
 static __thread bool denied;
 
@@ -150,9 +150,9 @@ static void give_up(Answer answer) {
 /* With the lock. Any one of the waiting threads ends the wait for all. */
 static bool wait_until(bool (*is_served)(Device *), Device *device) {
   Wait wait = {.start = now()};
-  bool is_patient = activity_caller()->is_own || !patience_is_lost(), has_rung = false;
+  bool is_patient = activity_caller()->is_own || !patience_is_lost(), has_rung = false, served = false;
   waiters++;
-  while (!broken && !is_served(device)) {
+  while (!broken && !(served = is_served(device))) {
     uint32_t count = bell_count();
     Answer answer = is_patient ? answer_so_far(is_unattended(&wait)) : OPEN;
     if (answer == GRANTED && parked) restore();
@@ -173,7 +173,7 @@ static bool wait_until(bool (*is_served)(Device *), Device *device) {
   if (!--waiters) devices_visit(withdraw);
   if (!parked) idle_since = 0;
   publish_all();
-  return !broken && is_served(device);
+  return served;
 }
 
 static bool is_awake(Device *unused) {
@@ -243,8 +243,9 @@ bool room_was_denied(void) {
 
 void room_rest(uint64_t mark, int64_t since) {
   pthread_mutex_lock(&lock);
-  bool is_still = !waiters && !parked;
-  for (uint64_t left = devices_in_use(); left && is_still; left &= left - 1) {
+  bool is_still = !parked && !activity_since(mark);
+  if (is_still) waiting_mark = mark;
+  for (uint64_t left = waiters ? 0 : devices_in_use(); left && is_still; left &= left - 1) {
     Device *device = device_lock(__builtin_ctzll(left));
     /* Under the device's lock, a call either has been seen here or will see the smaller figure. */
     if ((is_still = !activity_since(mark))) device->reserved = lower(device->reserved, device_used(device));
@@ -296,7 +297,8 @@ bool room_park_if_told(uint64_t mark) {
 
 void room_review(bool is_active) {
   pthread_mutex_lock(&lock);
-  if (idle_since && !parked && !waiters) {
+  if (idle_since && !parked) {
+    if (waiters) is_active = activity_since(waiting_mark);
     if (is_active) idle_since = 0;
     if (is_active) publish_all();
     else devices_visit(publish);
@@ -304,6 +306,7 @@ void room_review(bool is_active) {
   pthread_mutex_unlock(&lock);
 }
 
+bool room_is_awaited(void) { return waiters; }
 bool room_is_idle(void) { return is_idle; }
 bool room_is_parked(void) { return parked; }
 int64_t room_awake_until(void) { return awake_until; }

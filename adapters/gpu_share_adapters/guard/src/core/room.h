@@ -27,6 +27,7 @@ void room_rest(uint64_t mark, int64_t idle_since);
 bool room_park_if_told(uint64_t mark);
 /* The program has made calls again, or what hinders parking may have changed. */
 void room_review(bool is_active);
+bool room_is_awaited(void);
 bool room_is_idle(void);
 bool room_is_parked(void);
 /* The earliest time to rest again. */
