@@ -131,8 +131,11 @@ def _cause(result: Result) -> str:
         how = f"killed by signal {-ending.status} ({signal.strsignal(-ending.status)})"
     if result.given_up:
         return f"{how}, out of memory; {result.given_up}"
-    cap = result.memory or (ending.refused_by and mib(ending.refused_by[0]))
-    return how + (f", after its cap of {cap} refused memory" if ending.refused else "")
+    if not ending.refused:
+        return how
+    size, source = ending.refused_by or (0, "")
+    is_own = result.memory and (not size or source.startswith("--memory"))
+    return f"{how}, after its cap of {result.memory if is_own else f'{mib(size)} ({source})'} refused memory"
 
 
 def _printable(command: str) -> str:

@@ -146,7 +146,7 @@ def _write(settings: Settings, path: Path, selection: Selection, target: Path) -
     figures = {
         f"{_LIMIT}__{_process.override_key(key)}": f"{learned.size // MIB}MiB"
         for key, learned in found.items()
-        if learned and key.upper() != "PYTHON"  # no override can name `python -c`
+        if learned and not learning.is_generic(key)
     }
     told = env_edit.write(target, figures, os.environ)
     return told or ["No program has a learned cap yet, so the file was left as it is."]

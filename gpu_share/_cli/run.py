@@ -14,7 +14,7 @@ from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._cli._warnings import without_source_lines
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
-from gpu_share._job import launching, refusal
+from gpu_share._job import launching, recording, refusal
 from gpu_share._job.admit import admit
 from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
@@ -62,12 +62,6 @@ def command(
     if no_reserve and (placed or no_wait or timeout is not None):
         raise click.UsageError("--no-reserve chooses no GPU and never waits; drop it or the options that do")
     settings = _load(argv, env_file, memory, host_memory, sharing)
-    if fault := launching.find_fault(argv[0]):
-        log.error("%s", fault[1])
-        sys.exit(fault[0])
-    _die_of_signals()
-    if not _ledger.rejoin():
-        _say_if_uncapped(settings)
     spec = JobSpec(
         settings,
         shlex.join(argv),
@@ -77,6 +71,13 @@ def command(
         only=only,
         timeout=0 if no_wait else timeout,
     )
+    if fault := launching.find_fault(argv[0]):
+        log.error("%s", fault[1])
+        recording.not_started(spec, 0, fault[1])
+        sys.exit(fault[0])
+    _die_of_signals()
+    if not _ledger.rejoin():
+        _say_if_uncapped(settings)
     with admit(spec) as job:
         status = _run(argv, job)
     launching.exit_like(status)

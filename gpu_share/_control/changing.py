@@ -99,6 +99,11 @@ def page_to_change(job: KnownJob) -> Reading:
             f"job {job.id} has no control page here: it has no cap, or runs in another container or under an "
             "earlier gpu-share. Use set where it runs, or start it again with the new size"
         )
+    if not job.entry and os.path.exists(record := job.page.limits.about.record):
+        raise GpuShareError(
+            f"job {job.id} has its reservation in another ledger, {os.path.dirname(record)}; run set with the "
+            "job's GPU_SHARE_STATE_DIR"
+        )
     return job.page
 
 

@@ -19,6 +19,10 @@ _AFTER_REFUSAL = 1.5
 # An input below this part of the largest is small, and it takes `_MANY` of them in a row to lower a cap.
 _SMALL, _MANY = 0.75, 10
 _STEP = 32 * MIB
+_GENERIC = {
+    *("SH", "BASH", "DASH", "ZSH", "PYTHON", "__MAIN__"),
+    *("ENV", "NICE", "IONICE", "NOHUP", "SETSID", "STDBUF", "TASKSET", "NUMACTL", "TIME", "TIMEOUT", "XARGS"),
+}
 
 
 class Run(NamedTuple):
@@ -37,10 +41,13 @@ class Learned(NamedTuple):
 
 
 def ending(outcome: str, refusals: int) -> str:
-    """What a run says of the program's need. One that coped with refusals has only had its cache cut."""
-    if refusals and outcome in ("refused", "ended", "lost"):
-        return REFUSED
-    return PARTIAL if outcome in ("failed", "refused", "stopped") else WHOLE
+    """What a run says of the program's need. A server fails the request that is refused, and goes on."""
+    return REFUSED if refusals else PARTIAL if outcome in ("failed", "stopped") else WHOLE
+
+
+def is_generic(key: str) -> bool:
+    """Whether an override key is of a program that runs others, so that one run of it says nothing of the next."""
+    return key.upper() in _GENERIC
 
 
 def learn(runs: Sequence[Run]) -> Learned | None:

@@ -80,7 +80,9 @@ def _distinct(database: "sqlite3.Connection", column: str, where: str, *values: 
 
 
 def runs(path: Path, keys: Iterable[str] | None, label: str = "") -> dict[str, Runs]:
-    """By override key, for all if `keys` is None. A program that has run under `label` is known by those runs."""
+    """By override key, for all if `keys` is None. A program that has run under `label` is known by those runs,
+    and a shell by no others.
+    """
     with _reading(path, _PATIENCE_OF_A_JOB) as database:
         if keys is None:
             keys = [key for (key,) in database.execute("SELECT DISTINCT key FROM runs")]
@@ -92,7 +94,9 @@ def _runs(database: "sqlite3.Connection", key: str, label: str) -> Runs:
         query = f"SELECT * FROM runs WHERE {where} ORDER BY ended DESC LIMIT {learning.REMEMBERED}"
         return database.execute(query, values).fetchall()[::-1]
 
-    rows = (newest("key = ? AND label = ?", key, label) if label else None) or newest("key = ?", key)
+    rows = newest("key = ? AND label = ?", key, label) if label else []
+    if not (rows or (label and learning.is_generic(key))):
+        rows = newest("key = ?", key)
     job, process = (
         [Run(row[f"{scope}_needed"], row[f"{scope}_cap"], row["ending"]) for row in rows]
         for scope in Runs._fields

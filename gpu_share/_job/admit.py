@@ -17,7 +17,13 @@ from gpu_share._sizes import mib
 
 def admit(spec: JobSpec) -> Job:
     """The job, once there is room for it. Raises SettingsError, NoRoomError, and NotEnforcedError under STRICT."""
-    with Admission(spec, pid=os.getpid()) as admission:
+    try:
+        admission = Admission(spec, pid=os.getpid())
+    except GpuShareError as error:
+        if not spec.here:  # there the program is running, and may go on
+            recording.not_started(spec, 0, str(error))
+        raise
+    with admission:
         return admission.wait()
 
 

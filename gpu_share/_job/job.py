@@ -23,6 +23,7 @@ from gpu_share._ledger import Reservation
 from gpu_share._os import proc, tree
 from gpu_share._page import Page
 from gpu_share._runtime.guard_status import GuardStatus
+from gpu_share._sizes import mib
 from gpu_share_adapters.guard import Unavailable, _ending, _library
 
 
@@ -171,14 +172,19 @@ class Job:
         watch = self.watch
         watch.conclude()
         watch.tally.note_host(host_peak)
+        reason = ""
         if watch.stopped:
             status = status if status > 0 else 1
         elif status == -signal.SIGKILL and self.settings.host_memory_limit:
             status = 128 + signal.SIGKILL  # as the watcher's message says
+            reason = f"killed, probably by {_settings.describe(self.settings, 'host_memory_limit')}"
         refused = bool(watch.page and watch.page.refusals)
         interrupted_by = self._signals.interrupted_by if self._signals else None
         verdict = "stopped" if watch.stopped else "interrupted" if interrupted_by and status else ""
-        watch.ending = {"status": status, "verdict": verdict}
+        refused_by = watch.refusing_cap() if status and not verdict else None
+        if refused_by and not reason:
+            reason = f"refused at {mib(refused_by[0])} by {refused_by[1]}"
+        watch.ending = {"status": status, "verdict": verdict, "reason": storable(reason)}
         return Outcome(
             status,
             time.monotonic() - self._since,
@@ -187,7 +193,7 @@ class Job:
             stopped=watch.stopped,
             cancelled=watch.is_cancelled,
             interrupted_by=interrupted_by,
-            refused_by=watch.refusing_cap() if status and not verdict else None,
+            refused_by=refused_by,
             peak=watch.tally.news()["peak"],
         )
 

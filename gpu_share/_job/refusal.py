@@ -3,7 +3,7 @@
 from gpu_share import _caps, _devices, _process
 from gpu_share._page import Bound, Limits
 from gpu_share._page.limits import BOUNDS, MISTAKE, read_limit
-from gpu_share._sizes import mib
+from gpu_share._sizes import LEARNED, mib
 
 
 def cap(limits: Limits, size: int | None) -> tuple[int, str] | None:
@@ -24,4 +24,9 @@ def line(refusing: tuple[int, str], peak: int | None) -> str:
     reached = (
         f" after it had reached {mib(peak)}" if peak and peak <= size else ""
     )  # or it is another member's
-    return f"the cap of {mib(size)} refused the job memory{reached}; use less, or raise {source}"
+    cure = (
+        f"the next run gets more, up to the ceiling of auto ({source})"
+        if LEARNED in source
+        else f"use less, or raise {source}"
+    )
+    return f"the cap of {mib(size)} refused the job memory{reached}; {cure}"

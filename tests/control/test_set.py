@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pytest
@@ -162,3 +163,15 @@ def test_tensorflow_is_said_not_to_follow(office):
         "gpu-share: TensorFlow cannot follow"
         in office.command("set", office.ids()[0], "--memory", "3GiB").stderr
     )
+
+
+def test_a_job_of_another_ledger_is_not_raised_past_its_reservation(office):
+    worker, elsewhere = (
+        office.worker("--memory", "2GiB"),
+        {"GPU_SHARE_STATE_DIR": office.gpu.folder / "other"},
+    )
+    status = json.loads(office.command("status", "--json", env=elsewhere).stdout)
+    (job,) = (job for job in status["unreserved"] if job["label"] == office.label)
+    done = office.command("set", job["id"], "--memory", "4GiB", env=elsewhere, check=False)
+    assert (done.returncode, f"another ledger, {office.folder}" in done.stderr) == (1, True)
+    assert refused(worker, 3000)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gpu_share import SettingsError, _settings
 from gpu_share._history.learning import PARTIAL, REFUSED, Run, learn
+from gpu_share._history.queries import runs as stored_runs
 from history.clerk import MIB, ran
 from ledger.site import eventually
 
@@ -135,3 +136,20 @@ def test_a_batch_needs_no_sizes_and_widens_as_it_learns(desk):
         ("succeeded", True),
     ]
     assert done.stderr.count("with no history") == 1
+
+
+@pytest.mark.parametrize("status", [0, -15])
+def test_a_server_that_outlives_its_refusals_gets_more(tmp_path, status):
+    ran(tmp_path / "h.db", needed=600)
+    ran(tmp_path / "h.db", needed=600, cap=2048, refusals=2, status=status)
+    assert cap(stored_runs(tmp_path / "h.db", ["take"])["take"].job) == 3072
+
+
+def test_a_shell_is_known_only_by_its_label_and_gets_no_override(desk):
+    for program in ("sh", "take"):
+        ran(desk.path, program, label="small")
+    known = stored_runs(desk.path, ["sh", "take"], "big")
+    assert (len(known["sh"].job), len(known["take"].job)) == (0, 1)
+    assert len(stored_runs(desk.path, ["sh"], "small")["sh"].job) == 1
+    desk.command("history", "--write-env", "caps.env")
+    assert re.findall(r"LIMIT__(\w+)", (desk.gpu.folder / "caps.env").read_text()) == ["TAKE"]

@@ -190,3 +190,48 @@ def test_a_written_cap_never_exceeds_the_card(desk):
     ran(desk.path, needed=5000)
     desk.command("history", "--write-env", ".env")
     assert (desk.gpu.folder / ".env").read_text() == "GPU_SHARE_MEMORY_LIMIT__TAKE=8192MiB\n"
+
+
+def test_a_request_that_succeeds_once_a_cache_is_freed_was_not_refused(desk):
+    code = """if True:
+        from rig import cuda
+        cuda.start()
+        cache = cuda.allocate(1000)
+        try:
+            cuda.allocate(1200)
+        except cuda.OutOfMemoryError:
+            cuda.free(cache)
+        cuda.allocate(1200)
+        raise SystemExit(3)
+    """
+    done = desk.command("run", "--memory", "2GiB", sys.executable, "-c", code, check=False)
+    (job,) = desk.jobs()
+    assert (job["outcome"], job["refusals"], done.stderr) == ("failed", 0, "")
+
+
+def test_the_record_and_the_batch_name_the_limit_that_refused(desk):
+    desk.write("jobs", "take 1500")
+    lower = {"GPU_SHARE_MEMORY_LIMIT__TAKE": "1GiB"}
+    done = desk.command("batch", "jobs", "--memory", "4GiB", "--json", env=lower, check=False)
+    for text in (done.stdout, desk.jobs()[0]["reason"]):
+        assert "1,024 MiB" in text
+        assert "GPU_SHARE_MEMORY_LIMIT__TAKE" in text
+
+
+@pytest.mark.parametrize(
+    ("program", "env", "reason"),
+    [
+        ("nonesuch", {}, "command not found"),
+        ("take", {"CUDA_VISIBLE_DEVICES": "", "GPU_SHARE_REQUIRE_GPU": "true"}, "GPU"),
+    ],
+)
+def test_a_job_that_fails_before_it_queues_is_recorded(desk, program, env, reason):
+    assert desk.command("run", "--memory", "1GiB", program, env=env, check=False).returncode
+    (job,) = desk.jobs()
+    assert (job["outcome"], reason in job["reason"]) == ("not-started", True)
+
+
+def test_a_job_that_its_ram_limit_kills_is_recorded_with_that(desk):
+    code = "import time; kept = b'1' * (300 << 20); time.sleep(30)"
+    desk.command("run", "--host-memory", "80MiB", sys.executable, "-c", code, check=False)
+    assert "--host-memory 80MiB" in desk.jobs()[0]["reason"]

@@ -121,8 +121,7 @@ static void take_buffers_if_due(Device *device, Bytes size) {
   device->largest_load = higher(device->overhead - before, 1);
 }
 
-bool budget_claim(Device *device, Bytes size) {
-  if (!device_is_capped(device)) return true;
+static bool claim(Device *device, Bytes size) {
   bool is_hopeless = size > device->limits.cap;
   if (!is_hopeless && !room_covers(device, size) && !room_await(device, true)) return false;
   bool trusted = device_used(device) + size <= device->trusted_up_to && now() < device->trusted_until;
@@ -131,6 +130,24 @@ bool budget_claim(Device *device, Bytes size) {
   take_buffers_if_due(device, size);
   device->trusted_up_to = device_used(device) + size + TRUSTED_GROWTH;
   return hold_after_trimming(device, size);
+}
+
+static void count_refusals(Device *device, int change) {
+  for (Job *job = device->joined; job; job = job->next) {
+    if (!job->slot || (change < 0 && !job->slot->refusals)) continue;
+    job->slot->refusals += (uint64_t)change;
+    job->members->refusals += (uint64_t)change;
+  }
+}
+
+/* An allocator that is refused frees its cache and asks again at once. If that works, the program was refused nothing. */
+bool budget_claim(Device *device, Bytes size) {
+  if (!device_is_capped(device)) return true;
+  bool is_granted = claim(device, size);
+  if (is_granted && size == device->failed_claim && now() < device->retried_until) count_refusals(device, -1);
+  device->failed_claim = is_granted ? -1 : size;
+  device->retried_until = 0;
+  return is_granted;
 }
 
 bool budget_confirm(Device *device, Bytes before) {
@@ -142,10 +159,7 @@ bool budget_confirm(Device *device, Bytes before) {
 int budget_refuse(Device *device) {
   if (room_was_denied()) return OUT_OF_MEMORY; /* a higher cap would not have helped */
   device->refusals++;
-  for (Job *job = device->joined; job; job = job->next) {
-    if (!job->slot) continue;
-    job->slot->refusals++;
-    job->members->refusals++;
-  }
+  device->retried_until = now() + SECOND;
+  count_refusals(device, 1);
   return OUT_OF_MEMORY;
 }

@@ -48,6 +48,8 @@ typedef struct Device {
   Bytes peak;
   int created_contexts;
   uint64_t refusals;
+  Bytes failed_claim;    /* the size of the last claim, if that failed, */
+  int64_t retried_until; /* and for how long its refusal can be taken back */
 
   void *nvml;
   bool asked_nvml, measured;
