@@ -55,6 +55,10 @@ class _Gpu:
         self._own = fraction
         self.reach()
 
+    def told(self, fraction: float) -> float:
+        """The fraction in force is of the cap. Set again, it would count as one of the real card."""
+        return min(fraction, 1.0 if self._own is None else self._own)
+
     def reach(self) -> None:
         """From now on the fraction may be set, though that might create a context."""
         self.is_reached = True
@@ -91,6 +95,8 @@ class Adapter(adapter.Adapter):
         _releases.require(torch._C, *_CALLED_LATER)
         self._set_fraction = torch._C._cuda_setMemoryFraction
         wrap(torch._C, "_cuda_setMemoryFraction", self._on_set_fraction)
+        if hasattr(torch._C, "_cuda_getMemoryFraction"):
+            wrap(torch._C, "_cuda_getMemoryFraction", self._on_get_fraction)
         wrap(torch._C, "_cuda_getDeviceCount", self._on_count)
         wrap(torch.cuda.OutOfMemoryError, "__init__", self._on_out_of_memory)
         if hasattr(torch._C, "_cuda_cudaCachingAllocator_enable"):
@@ -231,6 +237,9 @@ class Adapter(adapter.Adapter):
             self._gpus[index].set_own(fraction)
         else:
             original(fraction, index)
+
+    def _on_get_fraction(self, original: Callable[[int], float], index: int) -> float:
+        return self._gpus[index].told(original(index)) if index in self._gpus else original(index)
 
     def _claim_at_start(self) -> None:
         """ALLOW_GROWTH=false: fill the cache up to the share on each GPU that the program uses."""

@@ -186,6 +186,7 @@ def test_code_larger_than_a_page_shows_only_afterwards_and_then_nothing_more_is_
     assert [launch(client, lazy), client.result("cuMemAlloc_v2", OUT, 1), gpu.used()] == [2, 2, 1040]
     release()
     assert (launch(client, lazy), client.memory_info()[0]) == (0, 684)
+    assert client.finish().count("is 16 MiB past its cap on GPU 0") == 1
 
 
 def test_a_modules_function_that_is_not_loaded_yet_needs_room_at_its_launch(simulate, guarded):
@@ -215,3 +216,13 @@ def test_stacks_count_where_nvml_has_no_figure(simulate, guarded, nvml):
     assert launch(client, kernel(client, stack=8192)) == 0
     client.fill()
     assert gpu.peak() <= 3072
+
+
+def test_a_lowered_stack_gives_room_where_nvml_has_no_figure(simulate, guarded):
+    gpu = simulate(nvml="foreign")
+    client = guarded(gpu, "2GiB").start()
+    before = client.memory_info()[0]
+    client.call("cuCtxSetLimit", STACK_LIMIT, 0)
+    assert client.memory_info()[0] == before + 216
+    assert launch(client, kernel(client, stack=2048)) == 0
+    assert client.memory_info()[0] == before - 216

@@ -93,6 +93,16 @@ def test_a_hard_coded_fraction_is_of_the_real_card_and_the_lower_holds(simulate)
     assert gpu.peak() == 4096
 
 
+def test_a_fraction_that_is_read_and_set_again_stays_the_same(simulate):
+    code = """
+        torch.cuda.set_per_process_memory_fraction(0.1)
+        read = getattr(torch.cuda, "get_per_process_memory_fraction", lambda: 0.1)  # 2.2 has none
+        torch.cuda.set_per_process_memory_fraction(read())
+        say(fits=[refusal(lambda: take(size)) is None for size in (1200, 1300)])
+    """
+    assert run(simulate([12288]), "torch", code, cap=4096)["fits"] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("framework", "before", "variables"),
     [

@@ -33,7 +33,8 @@ static void measure_self(Device *device) {
     Bytes overhead = device->limits.overhead >= 0 ? device->limits.overhead : device->context_guess * 5 / 3;
     size_t stack;
     if (driver_device() == device->index && real.cuCtxGetLimit(&stack, LIMIT_STACK) == SUCCESS)
-      device->grown_stacks = higher(bounded(stack) - FIRST_STACK, 0) * driver_threads(device->index);
+      device->grown_stacks = (bounded(stack) - FIRST_STACK) * driver_threads(device->index);
+    if (device->limits.overhead >= 0) device->grown_stacks = higher(device->grown_stacks, 0); /* the operator's figure stands */
     device->overhead = contexts ? overhead * contexts + device->grown_stacks : 0;
     device->first_context = 0;
   }

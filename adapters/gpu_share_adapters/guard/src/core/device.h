@@ -42,7 +42,7 @@ typedef struct Device {
   Bytes first_context; /* `overhead` when the first context was new */
   Bytes growing;       /* held for calls that are under way; see growth.h */
   Bytes small_growth;  /* the most that those too small to hold have added since the last measurement */
-  Bytes grown_stacks;  /* beyond a new context's, where NVML does not show them */
+  Bytes grown_stacks;  /* beyond a new context's, where NVML does not show them; below 0 in a lean one */
   Bytes largest_load;  /* of code */
   Bytes held_back;     /* from the frameworks' allocators, the context included */
   Bytes peak;

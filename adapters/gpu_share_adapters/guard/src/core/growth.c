@@ -1,5 +1,10 @@
 #include "core/growth.h"
 
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
 #include "core/budget.h"
 #include "core/room.h"
 
@@ -17,13 +22,26 @@ int growth_begin(Growth *growth, Bytes needed, bool is_unknown) {
   return device_unlock_with(device, SUCCESS);
 }
 
-int growth_end(const Growth *growth, int result) {
+int growth_end_undoable(const Growth *growth, int result) {
   Device *device = device_lock(growth->device);
   if (!device) return result;
   device->growing -= growth->claimed;
   bool fits = budget_confirm(device, growth->before);
   if (growth->is_load) device->largest_load = higher(device->largest_load, device->overhead - growth->overhead);
   return device_unlock_with(device, fits || result != SUCCESS ? result : budget_refuse(device));
+}
+
+int growth_end(const Growth *growth, int result) {
+  static atomic_bool said;
+  int verdict = growth_end_undoable(growth, result);
+  Device *device = verdict == result ? NULL : device_lock(growth->device);
+  if (!device) return verdict;
+  Bytes excess = -budget_room(device) - device->growing;
+  if (excess > 0 && !atomic_exchange(&said, true))
+    fprintf(stderr, "gpu-share: process %d is %" PRId64 " MiB past its cap on GPU %d, since code was larger than it looked, and gets "
+            "nothing more until it frees that much; raise the cap, or have the program leave room\n",
+            getpid(), round_up((uint64_t)excess, MIB) / MIB, device->index);
+  return device_unlock_with(device, verdict);
 }
 
 bool growth_is_harmless(Bytes size) {

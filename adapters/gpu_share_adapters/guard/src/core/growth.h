@@ -8,7 +8,9 @@ typedef struct { int device; bool is_load; Bytes claimed, before, overhead; } Gr
 /* Hold `needed` on the current device. For a cost that may be far higher, `is_unknown`, caches are given back
  * first where little is left. Returns SUCCESS, or the driver's code for a refusal. */
 int growth_begin(Growth *growth, Bytes needed, bool is_unknown);
-/* Measure. Passes on `result`, unless the call has taken the process past a limit: the caller undoes what it can. */
+/* Measure. Passes on `result`, unless the call has taken the process past a limit: the caller then undoes it. */
+int growth_end_undoable(const Growth *growth, int result);
+/* The same for what stays. A process may have no witness, so the excess is said, once. */
 int growth_end(const Growth *growth, int result);
 /* Whether a small growth is so far from every limit that it need not be held. */
 bool growth_is_harmless(Bytes size);

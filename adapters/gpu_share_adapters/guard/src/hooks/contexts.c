@@ -40,8 +40,9 @@ static bool confirm_context(Device *device, Bytes used, Handle context) {
   bool fits = budget_confirm(device, used);
   for (Job *job = device->joined; job && !used && device->measured; job = job->next) job_note_context(job, device->first_context);
   if (!fits && !used && device_used(device) > device->limits.cap)
-    fprintf(stderr, "gpu-share: the cap of %" PRId64 " MiB on GPU %d is below the %" PRId64 " MiB that a context takes there; raise it\n",
-            device->limits.cap / MIB, device->index, round_up((uint64_t)device_used(device), MIB) / MIB);
+    fprintf(stderr, "gpu-share: the cap of %" PRId64 " MiB on GPU %d is below the %" PRId64 " MiB that a context %s\n",
+            device->limits.cap / MIB, device->index, round_up((uint64_t)device_used(device), MIB) / MIB,
+            device->measured ? "takes there; raise it" : "is taken to need, as NVML does not tell; raise it, or set GPU_SHARE_OVERHEAD");
   if (fits && device->limits.lean) make_lean(device, context);
   return fits;
 }

@@ -8,7 +8,7 @@
 #include "core/table.h"
 #include "hooks/hooks.h"
 
-enum { KERNEL_NODE = 0, CHILD_NODE = 4, ALLOCATION_NODE = 10, INSTANTIATE_UPLOAD = 2, INSTANTIATE_ERROR = 1 };
+enum { KERNEL_NODE = 0, CHILD_NODE = 4, ALLOCATION_NODE = 10, INSTANTIATE_UPLOAD = 2, INSTANTIATE_ERROR = 1, UPDATE_ERROR = 1 };
 
 typedef struct { Address start, end; int device; } Range;
 typedef struct { Range *items; size_t count, capacity; } Ranges;
@@ -157,11 +157,14 @@ int cuGraphInstantiateWithParams_ptsz(Handle *executable, Handle graph, Instanti
   return instantiate(real.cuGraphInstantiateWithParams_ptsz, cuGraphUpload_ptsz, executable, graph, how);
 }
 
+/* The driver overwrites the outcome, if it is asked at all. */
 int cuGraphExecUpdate(Handle executable, Handle graph, Handle *failed, int *outcome) {
+  if (outcome) *outcome = UPDATE_ERROR;
   SURVEYED(&executable, real.cuGraphExecUpdate(executable, graph, failed, outcome));
 }
 
 int cuGraphExecUpdate_v2(Handle executable, Handle graph, void *outcome) {
+  if (outcome) *(int *)outcome = UPDATE_ERROR;
   SURVEYED(&executable, real.cuGraphExecUpdate_v2(executable, graph, outcome));
 }
 

@@ -14,7 +14,7 @@ static Bytes load_cost(bool needs_buffers) {
 }
 
 static int undone(const Growth *growth, int result, const Handle *loaded, int (*unload)(Handle)) {
-  int verdict = growth_end(growth, result);
+  int verdict = growth_end_undoable(growth, result);
   if (verdict != result) unload(*loaded);
   return verdict;
 }

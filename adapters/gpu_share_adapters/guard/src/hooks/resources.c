@@ -15,7 +15,7 @@ int cuCtxSetLimit(int limit, size_t value) {
   if (result != SUCCESS) return result;
   launches_forget();
   result = real.cuCtxSetLimit(limit, value);
-  if (growth_end(&growth, result) == result) return result;
+  if (growth_end_undoable(&growth, result) == result) return result;
   real.cuCtxSetLimit(limit, old);
   growth_measure();
   return OUT_OF_MEMORY;
