@@ -30,6 +30,8 @@ class Tally:
     def __init__(self) -> None:
         #: Whether the job has members, and all of them rest or are parked.
         self.is_idle = False
+        #: Refusals that two looks have seen. The guard takes one back when the allocator's retry succeeds.
+        self.lasting_refusals = 0
         self._refused_cap: int | None = None
         self._totals = Totals(0, 0, 0, 0, 0, 0, 0)
         self._slots: list[Member] = []
@@ -50,7 +52,9 @@ class Tally:
         shown = {(card, pid): use for card, each in (uses or {}).items() for pid, use in each.items()}
         self._cards.update({card: None for card, _ in shown})
         if page is not None:
+            earlier = self._totals.refusals
             self._slots, self._totals = members.read(page), members.totals(page)
+            self.lasting_refusals = min(earlier, self._totals.refusals)
         slots = {(_uuid(slot), slot.pid): slot for slot in self._slots}
         present = [key for key, slot in slots.items() if slot.held] if slots else list(shown)
         pids = {*others, *(pid for _, pid in present)}

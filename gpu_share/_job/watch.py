@@ -192,7 +192,8 @@ class Watch:
 
     def save(self) -> JobRecord | None:
         """Bring the record up to date, for a job that may yet be killed with us."""
-        return self.record.note(**self._news()) if self.record else None
+        news = self._news() | {"refusals": self.tally.lasting_refusals}  # a record's count never falls
+        return self.record.note(**news) if self.record else None
 
     def refusing_cap(self) -> tuple[int, str] | None:
         """The cap that has refused the job, and its source, unless the job was cancelled anyway."""

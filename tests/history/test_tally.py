@@ -31,3 +31,13 @@ _library.note_need(0, 700 << 20)
     eventually(lambda: any(1800 * MIB in entry.used.values() for entry in desk.records()))  # it has been seen
     job.communicate("\n")
     assert [(job["peak"] // MIB, job["needed"] // MIB) for job in desk.jobs()] == [(1800, 700)]
+
+
+def test_a_refusal_that_one_look_has_caught_before_its_retry_does_not_last(monkeypatch):
+    monkeypatch.setattr(members, "read", lambda _: [])
+    tally, lasting = Tally(), []
+    for count in (1, 0, 2, 2):
+        monkeypatch.setattr(members, "totals", lambda _, count=count: members.Totals(count, 0, 0, 0, 0, 0, 0))
+        tally.look(-1)
+        lasting.append(tally.lasting_refusals)
+    assert lasting == [0, 0, 0, 2]
