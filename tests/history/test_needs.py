@@ -35,6 +35,13 @@ def test_the_need_leaves_out_the_cache(desk, name, most):
     assert job["peak"] > job["needed"] + 100 * MIB
 
 
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_a_cap_that_only_cuts_the_cache_refuses_nothing_and_so_is_not_raised(desk, name):
+    """The blocks and the context come to 1,300 MiB. A refusal on record would raise `auto` by half at each run."""
+    job = run(desk, name, GROWING, cap="768MiB")
+    assert (job["outcome"], job["refusals"]) == ("succeeded", 0)
+
+
 def test_what_is_taken_in_advance_is_not_needed_and_a_forked_worker_counts(desk):
     code = "import multiprocessing\nworker = multiprocessing.get_context('fork').Process(target=take, args=[200 << 20])"
     job = run(desk, "torch", f"{code}\nworker.start(); worker.join()", GPU_SHARE_ALLOW_GROWTH="false")
