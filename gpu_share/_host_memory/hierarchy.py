@@ -5,11 +5,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 # Our own cgroups start with this, which tells their limits from the container's.
 OUR_PREFIX = "gpu-share-"
 _SELF = Path("/proc/self")
 _V1_UNLIMITED = 1 << 62  # v1 spells "no limit" as the largest page-aligned number
+#: By version: the files of the limit and of the use, and the statistic of the files that can be dropped.
+_ACCOUNTS = {
+    2: ("memory.max", "memory.current", "inactive_file"),
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,17 +30,35 @@ class Place:
         return (each for each in (self.folder, *self.folder.parents) if each.is_relative_to(self.mount))
 
 
+class Bound(NamedTuple):
+    """A cgroup's RAM limit, and what is free below it once clean files are dropped."""
+
+    folder: Path
+    limit: int
+    free: int
+
+
 def container_limit(process: Path = _SELF) -> int | None:
     """The lowest RAM limit that a container, a scheduler or systemd has put on this process, if any."""
-    limits: list[int] = []
-    if unified := locate(process, version=2):
-        theirs = (folder for folder in unified.upwards() if not folder.name.startswith(OUR_PREFIX))
-        limits += [int(text) for folder in theirs if (text := read(folder / "memory.max")).isdigit()]
-    if legacy := locate(process, version=1):
-        # This figure includes ancestors that are hidden from a container.
-        stat = read(legacy.folder / "memory.stat")
-        limits += map(int, re.findall(r"^hierarchical_memory_limit (\d+)$", stat, re.MULTILINE))
-    return min((limit for limit in limits if limit < _V1_UNLIMITED), default=None)
+    theirs = (bound for bound in bounds(process) if not bound.folder.name.startswith(OUR_PREFIX))
+    return min((bound.limit for bound in theirs), default=None)
+
+
+def bounds(process: Path = _SELF) -> Iterator[Bound]:
+    """Each cgroup around the process that limits its RAM, our own included."""
+    for version, (limit_file, use_file, droppable) in _ACCOUNTS.items():
+        place = locate(process, version=version)
+        for folder in place.upwards() if place else ():
+            statistics = dict(re.findall(r"^(\w+) (\d+)$", read(folder / "memory.stat"), re.MULTILINE))
+            # This figure of v1's includes ancestors that are hidden from a container.
+            limit = _number(statistics.get("hierarchical_memory_limit") or read(folder / limit_file))
+            if 0 < limit < _V1_UNLIMITED:
+                used = _number(read(folder / use_file)) - int(statistics.get(droppable, 0))
+                yield Bound(folder, limit, limit - used)
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
 
 
 def locate(process: Path = _SELF, *, version: int) -> Place | None:

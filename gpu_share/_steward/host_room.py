@@ -55,19 +55,10 @@ def objection(members: Sequence[Member], page: str, peaks: Peaks) -> str | None:
 
 
 def _bounds() -> Iterator[tuple[str, int, int]]:
-    """The name, size and free bytes of the machine and of each cgroup around us. Clean files can be dropped."""
+    """The name, size and free bytes of the machine and of each cgroup around us."""
     yield "the machine", *memory.machine_room()
-    for version, names in (
-        (2, ("memory.max", "memory.current", "inactive_file")),
-        (1, ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
-    ):
-        place = hierarchy.locate(version=version)
-        for group in place.upwards() if place else ():
-            limit, used = (hierarchy.read(group / name) for name in names[:2])
-            if limit.isdigit() and used.isdigit() and int(limit) < 1 << 62:
-                lines = hierarchy.read(group / "memory.stat").splitlines()
-                files = sum(int(line.split()[1]) for line in lines if line.startswith(f"{names[2]} "))
-                yield "its container", int(limit), int(limit) - int(used) + files
+    for bound in hierarchy.bounds():
+        yield "its container", bound.limit, bound.free
 
 
 def _job_limits(members: Sequence[Member]) -> Iterator[int]:

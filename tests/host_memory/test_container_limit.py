@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_share._host_memory import container_limit
+from gpu_share._host_memory import container_limit, hierarchy
 
 GIB = 1 << 30
 V2 = "30 23 0:26 {root} {point} rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
@@ -43,6 +43,27 @@ def test_our_own_cgroup_is_not_the_containers(limit_with):
 def test_a_v1_container_sees_only_its_own_folder_mounted(limit_with):
     files = {"memory.stat": f"cache 0\nhierarchical_memory_limit {GIB}\nhierarchical_memsw_limit {2 * GIB}"}
     assert limit_with("5:cpu:/\n4:memory:/docker/ab12\n0::/", V1, files, root="/docker/ab12") == GIB
+
+
+def room(process):
+    return [(bound.limit // GIB, bound.free // GIB) for bound in hierarchy.bounds(process)]
+
+
+def test_the_room_for_parking_is_told_for_each_limit_and_counts_clean_files_as_free(limit_with, tmp_path):
+    files = {"memory.max": 8 * GIB, "memory.current": 7 * GIB, "memory.stat": f"inactive_file {2 * GIB}"}
+    files |= {"gpu-share-7/memory.max": 2 * GIB, "gpu-share-7/memory.current": GIB}
+    limit_with("0::/gpu-share-7", V2, files)
+    assert room(tmp_path) == [(2, 1), (8, 3)]
+
+
+def test_the_room_for_parking_knows_a_v1_limit_that_is_on_a_hidden_ancestor(limit_with, tmp_path):
+    files = {
+        "memory.limit_in_bytes": 9223372036854771712,
+        "memory.usage_in_bytes": 3 * GIB,
+        "memory.stat": f"hierarchical_memory_limit {4 * GIB}\ntotal_inactive_file {GIB}",
+    }
+    limit_with("4:memory:/pod/ab12", V1, files, root="/pod/ab12")
+    assert room(tmp_path) == [(4, 2)]
 
 
 def test_unlimited_is_none(limit_with):
