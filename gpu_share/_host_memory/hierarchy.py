@@ -5,17 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 # Our own cgroups start with this, which tells their limits from the container's.
 OUR_PREFIX = "gpu-share-"
 _SELF = Path("/proc/self")
 _V1_UNLIMITED = 1 << 62  # v1 spells "no limit" as the largest page-aligned number
-#: By version: the files of the limit and of the use, and the statistic of the files that can be dropped.
-_ACCOUNTS = {
-    2: ("memory.max", "memory.current", "inactive_file"),
-    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
+#: By version: the file of the use, and the statistic of the files that can be dropped.
+_USE = {2: ("memory.current", "inactive_file"), 1: ("memory.usage_in_bytes", "total_inactive_file")}
 
 
 @dataclass(frozen=True)
@@ -30,12 +26,20 @@ class Place:
         return (each for each in (self.folder, *self.folder.parents) if each.is_relative_to(self.mount))
 
 
-class Bound(NamedTuple):
-    """A cgroup's RAM limit, and what is free below it once clean files are dropped."""
+@dataclass(frozen=True)
+class Bound:
+    """A cgroup that limits RAM."""
 
     folder: Path
+    version: int
     limit: int
-    free: int
+
+    @property
+    def free(self) -> int:
+        """What is left below the limit just now, once clean files are dropped."""
+        use_file, droppable = _USE[self.version]
+        used = int(read(self.folder / use_file) or 0) - int(_statistic(self.folder, droppable) or 0)
+        return self.limit - used
 
 
 def container_limit(process: Path = _SELF) -> int | None:
@@ -46,19 +50,22 @@ def container_limit(process: Path = _SELF) -> int | None:
 
 def bounds(process: Path = _SELF) -> Iterator[Bound]:
     """Each cgroup around the process that limits its RAM, our own included."""
-    for version, (limit_file, use_file, droppable) in _ACCOUNTS.items():
+    for version in (2, 1):
         place = locate(process, version=version)
         for folder in place.upwards() if place else ():
-            statistics = dict(re.findall(r"^(\w+) (\d+)$", read(folder / "memory.stat"), re.MULTILINE))
-            # This figure of v1's includes ancestors that are hidden from a container.
-            limit = _number(statistics.get("hierarchical_memory_limit") or read(folder / limit_file))
-            if 0 < limit < _V1_UNLIMITED:
-                used = _number(read(folder / use_file)) - int(statistics.get(droppable, 0))
-                yield Bound(folder, limit, limit - used)
+            limit = read(folder / "memory.max") if version == 2 else _v1_limit(folder)
+            if limit.isdecimal() and int(limit) < _V1_UNLIMITED:
+                yield Bound(folder, version, int(limit))
 
 
-def _number(text: str) -> int:
-    return int(text) if text.isdecimal() else 0
+def _v1_limit(folder: Path) -> str:
+    """The statistic includes ancestors that are hidden from a container."""
+    return _statistic(folder, "hierarchical_memory_limit") or read(folder / "memory.limit_in_bytes")
+
+
+def _statistic(folder: Path, name: str) -> str:
+    found = re.search(rf"^{name} (\d+)$", read(folder / "memory.stat"), re.MULTILINE)
+    return found[1] if found else ""
 
 
 def locate(process: Path = _SELF, *, version: int) -> Place | None:

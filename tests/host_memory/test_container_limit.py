@@ -66,6 +66,10 @@ def test_the_room_for_parking_knows_a_v1_limit_that_is_on_a_hidden_ancestor(limi
     assert room(tmp_path) == [(4, 2)]
 
 
+def test_a_limit_of_zero_is_a_limit(limit_with):
+    assert limit_with("0::/", V2, {"memory.max": 0}) == 0
+
+
 def test_unlimited_is_none(limit_with):
     assert limit_with("0::/", V2, {"memory.max": "max"}) is None
     assert (
