@@ -14,7 +14,7 @@ from gpu_share._page.folder import ROOT_MARK
 _CARRIED = {
     "gpu_share": (
         *("__init__", "_caps", "_env", "_errors", "_import_hook", "_launchers", "_log", "_masking"),
-        *("_process", "_registry", "_sizes", "adapter"),
+        *("_process", "_refusal", "_registry", "_sizes", "adapter"),
     ),
     "gpu_share/_carried": ("",),
     "gpu_share/_check": ("fillers", "probe"),

@@ -9,10 +9,10 @@ from __future__ import annotations
 import struct
 
 #: Change the number whenever a field moves, so that the guard of another version refuses the file.
-MAGIC = b"gpushr4\n"
+MAGIC = b"gpushr6\n"
 #: A lock on byte N of the file says that slot N has an owner.
 SLOTS = 2047
-NOTES, NOTE_SIZE = 2, 448
+NOTES, NOTE_SIZE = 2, 896
 PROGRAMS, LINEAGE_SIZE = 64, 232
 CACHE_LINE = 64
 #: What a slot's `state` holds.
@@ -78,6 +78,13 @@ HEADER = CStructure(
         "Written by the supervisor: why the job cannot leave the card, for `release`.",
     ),
     ("programs_in_use", "I", "How many entries for programs have been taken. It may pass PROGRAMS."),
+    ("refused_size", "q", "Of the last refusal: what was asked for, or 0 if that is not known."),
+    ("refused_held", "q", "What the refused process held then."),
+    ("refused_others", "q", "What other processes held under the same limit."),
+    ("refused_limit", "q", "That limit."),
+    ("full_size", "q", "What the card last had no room for: -1 if that is not known, 0 if it has had room."),
+    ("full_free", "q", "What the card had free then, or -1 if that is not known."),
+    ("full_refusals", "Q", "What `refusals` was then, which tells whether a limit has refused since."),
 )
 
 # A process may end before the supervisor has seen it. Its figures are added here when its slot is taken again.

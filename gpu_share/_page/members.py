@@ -88,6 +88,18 @@ class Totals(NamedTuple):
     held_back_seconds: float = 0
 
 
+class RefusalSizes(NamedTuple):
+    """A refusal, in bytes. `others` is what the job's other processes held, if they share the limit that refused."""
+
+    #: 0 if it is not known.
+    asked: int
+    held: int
+    others: int
+    limit: int
+
+
+_REFUSAL, _REFUSAL_OFFSET = struct.Struct("=4q"), HEADER.offsets["refused_size"]
+_FULL_CARD = HEADER.view("refusals", "full_size", "full_free", "full_refusals")
 _SLOT = SLOT.view(*Member._fields)
 _HEADER = HEADER.view(
     "refusals", "slots_in_use", "past_peak", "past_needed", "waits", "wakes", "waited", "parked", "yielded"
@@ -120,6 +132,23 @@ def put_text(descriptor: int, offset: int, text: str) -> None:
 def advance(descriptor: int, offset: int) -> None:
     """Two at once may count as one: readers ask only whether the figure has changed."""
     put_counter(descriptor, offset, counter(descriptor, offset) + 1)
+
+
+def last_refusal(descriptor: int) -> RefusalSizes:
+    data = os.pread(descriptor, _REFUSAL.size, _REFUSAL_OFFSET)
+    return RefusalSizes(*_REFUSAL.unpack(data.ljust(_REFUSAL.size, b"\0")))
+
+
+def full_card(descriptor: int) -> tuple[int, int] | None:
+    """What was asked for and what was free, each -1 if unknown, if the job's last shortage was the card's."""
+    data = os.pread(descriptor, _FULL_CARD.size, 0).ljust(_FULL_CARD.size, b"\0")
+    refusals, asked, free, refusals_then = _FULL_CARD.unpack(data)
+    return (asked, free) if asked and refusals <= refusals_then else None
+
+
+def put_refusal(descriptor: int, sizes: RefusalSizes) -> None:
+    os.pwrite(descriptor, _REFUSAL.pack(*sizes), _REFUSAL_OFFSET)
+    advance(descriptor, REFUSALS)
 
 
 def read(descriptor: int) -> list[Member]:

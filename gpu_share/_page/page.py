@@ -13,7 +13,7 @@ from gpu_share._page import limits as text
 from gpu_share._page import loader, members
 from gpu_share._page.folder import GUARD, LIMITS, MEMBERS
 from gpu_share._page.limits import Limits
-from gpu_share._page.members import Totals
+from gpu_share._page.members import RefusalSizes, Totals
 
 
 class Page:
@@ -98,10 +98,10 @@ class Page:
         self._advance(members.GENERATION)
         self._ring()
 
-    def note_refusal(self) -> None:
+    def note_refusal(self, sizes: RefusalSizes) -> None:
         """For an allocator's own refusals, which the guard never sees."""
-        with contextlib.suppress(OSError):
-            self._advance(members.REFUSALS)
+        with contextlib.suppress(OSError), open(self._path(MEMBERS), "r+b") as file:
+            members.put_refusal(file.fileno(), sizes)
 
     def loader_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """What puts this page's guard, and no other page's, before a program that starts with `environ`."""

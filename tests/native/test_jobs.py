@@ -1,4 +1,7 @@
-"""One limit over many processes, under threads, forks and kills."""
+"""One limit over many processes, under threads, forks and kills.
+
+A killed member's part may come free a moment late. Whoever is reading its files in /proc keeps its lock alive.
+"""
 
 import os
 import random
@@ -9,6 +12,7 @@ import pytest
 
 from gpu_share._page.layout import HEADER, SLOT
 from support.guard.client import OUT, OUT_OF_MEMORY, Refused, default_pool, plain
+from support.ledger.site import eventually
 
 
 @pytest.mark.parametrize("nvml", ["works", "foreign"])
@@ -21,6 +25,7 @@ def test_members_share_the_limit_and_a_killed_one_gives_its_part_back(simulate, 
     assert gpu.peak() <= 2048
     first.process.kill()
     first.process.wait()
+    eventually(lambda: second.memory_info()[0] > 1000, 10)
     second.fill()
     assert gpu.used() == 2028
 
@@ -87,7 +92,7 @@ def test_a_forked_child_does_not_keep_its_dead_parents_part(simulate, guarded, j
     child = parent.result("fork")
     parent.process.kill()
     parent.process.wait()
-    assert other.memory_info()[0] == 1748
+    eventually(lambda: other.memory_info()[0] == 1748, 10)
     assert os.path.exists(f"/proc/{child}")
 
 
@@ -140,7 +145,7 @@ def test_racing_members_killed_at_any_moment_never_pass_the_limit_or_block_it(si
             victim.process.kill()
             victim.process.wait()
         survivor.call("cuCtxSynchronize")
-        assert survivor.memory_info()[0] == 3072 - 300
+        eventually(lambda: survivor.memory_info()[0] == 3072 - 300, 10)
     assert 2900 < gpu.peak() <= 3072
 
 

@@ -169,9 +169,9 @@ def test_each_refusal_and_the_peak_are_on_the_jobs_page(simulate, guarded, job, 
     client, [page] = guarded(gpu, env=env).start(), _page.around(env)
     route(client, 32)
     assert page.refusals == 0
-    for _ in range(2):
+    for size in (1024, 2048):
         with pytest.raises(Refused):
-            route(client, 1024)
+            route(client, size)
     [member] = page.members()
     assert (page.refusals, member.refusals, member.pid) == (2, 2, client.process.pid)
     assert (member.is_on(gpu.uuid()), member.peak, member.cap) == (True, 332 * MIB, 1024 * MIB)

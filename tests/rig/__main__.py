@@ -15,11 +15,18 @@ def main() -> int:
     from rig.machine import FRAMEWORKS, Machine
 
     parser = argparse.ArgumentParser(description="Run a command on simulated cards. Sizes are MiB.")
-    parser.add_argument("--framework", choices=FRAMEWORKS)
+    parser.add_argument(
+        "--framework",
+        choices=FRAMEWORKS,
+        help="also simulate the CUDA runtime that this framework needs. "
+        "Without it the framework finds no GPU. With it tensors can be allocated, but nothing is computed",
+    )
     parser.add_argument("--cards", default="8192", help="sizes, separated by commas")
-    parser.add_argument("--context", type=int, default=300)
-    parser.add_argument("--module", type=int, default=0)
-    parser.add_argument("--nvml", choices=NVML_MODES, default="works")
+    parser.add_argument("--context", type=int, default=300, help="what a CUDA context takes")
+    parser.add_argument("--module", type=int, default=0, help="what each loaded module takes")
+    parser.add_argument(
+        "--nvml", choices=NVML_MODES, default="works", help="how NVML behaves; see README.md here"
+    )
     parser.add_argument("command", nargs="+")
     given = parser.parse_args()
 

@@ -33,6 +33,7 @@ class Card:
     pools: bool = True
     integrated: bool = False
     virtual_memory: bool = True
+    exclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class _Card(ctypes.Structure):
         ("uuid_bytes", ctypes.c_uint8 * 16),
         *((name, ctypes.c_uint64) for name in ("total", "reserved", "others")),
         *((name, ctypes.c_int32) for name in ("parent", "capability", "multiprocessors")),
-        *((name, ctypes.c_int32) for name in ("oversubscribes", "pools", "integrated", "virtual_memory")),
+        *(
+            (name, ctypes.c_int32)
+            for name in ("oversubscribes", "pools", "integrated", "virtual_memory", "exclusive")
+        ),
     )
 
 
@@ -141,4 +145,5 @@ def _describe(index: int, serial: int, card: Card, parent: int) -> _Card:
         pools=card.pools,
         integrated=card.integrated,
         virtual_memory=card.virtual_memory,
+        exclusive=card.exclusive,
     )

@@ -69,6 +69,6 @@ def _not_built() -> str:
             )
     return (
         f"the guard was not built when gpu-share was installed ({reason}); "
-        "install a C compiler, then reinstall gpu-share with pip's --no-cache-dir, or install its manylinux wheel"
+        "install a C compiler, then run `pip install --no-cache-dir --force-reinstall .` in gpu-share's checkout"
         + (", and freeze this program again" if is_frozen else "")
     )

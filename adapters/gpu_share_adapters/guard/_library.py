@@ -87,6 +87,11 @@ def awaits_room(device: int) -> bool:
     return _says("gpu_share_awaits_room_v1", device)
 
 
+def settle_refusal(device: int) -> bool:
+    """Tell the guard that the program has got an out-of-memory error. True if the guard has counted that refusal."""
+    return _says("gpu_share_settle_refusal_v1", device)
+
+
 def is_away() -> bool:
     """Whether this process is swapped or parked, so that a driver call may have to wait for room."""
     return _says("gpu_share_is_away_v1")
@@ -119,6 +124,12 @@ def note_exit_status_in(path: str) -> None:
     """Have the guard write this process's exit status to a new file. See src/hooks/ending.c."""
     with contextlib.suppress(AttributeError):  # the guard of an enclosing job may be an older one
         _function("gpu_share_note_ending_v1", None)(os.fsencode(path))
+
+
+def note_mistake_told() -> None:
+    """This process has printed what is wrong with its settings, so the guard need not. See src/hooks/start.c."""
+    with contextlib.suppress(AttributeError):  # there is no guard, or an older one
+        _function("gpu_share_note_mistake_told_v1", None)()
 
 
 def add_cache(library: str | None) -> int:

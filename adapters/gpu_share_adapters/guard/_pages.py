@@ -27,6 +27,6 @@ def create(limits: Limits, files: Files | None, environ: Mapping[str, str], job_
         return _page.create(limits, *(files or ({}, {})), environ, job_id)
     except OSError as error:
         raise Unavailable(
-            f"the job's control page cannot be written ({error}); free some space, or set TMPDIR to a folder that has"
-            " some"
+            f"the job's temporary folder cannot be written ({error}); free some space, or set TMPDIR to a "
+            "folder that has some"
         ) from error

@@ -15,7 +15,7 @@ typedef struct {
   uint8_t uuid_bytes[16];
   uint64_t total, reserved, others;
   int32_t parent; /* the card that a MIG instance is cut from, else -1 */
-  int32_t capability, multiprocessors, oversubscribes, pools, integrated, virtual_memory;
+  int32_t capability, multiprocessors, oversubscribes, pools, integrated, virtual_memory, exclusive;
 } Card;
 
 typedef struct {

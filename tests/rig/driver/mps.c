@@ -34,8 +34,9 @@ static int finds_card(const char *served) {
 }
 
 int sim_mps_connect(void) {
-  const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
-  if (!folder || getenv("SIMULATED_MPS_SERVER") || access(inside(folder, "control"), F_OK)) return OK;
+  static const char *folder; /* as the real driver, it reads the variable only once */
+  if (!folder) folder = strdup(getenv("CUDA_MPS_PIPE_DIRECTORY") ?: "");
+  if (!*folder || getenv("SIMULATED_MPS_SERVER") || access(inside(folder, "nvidia-cuda-mps-control.pid"), F_OK)) return OK;
   for (int waits = 0; waits < 1000 && access(inside(folder, "serving"), F_OK); waits++) sim_pause(); /* the server is starting */
   FILE *file = fopen(inside(folder, "serving"), "r");
   if (!file) return OK;

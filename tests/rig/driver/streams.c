@@ -63,7 +63,7 @@ int cuLaunchHostFunc(Stream *stream, void (*function)(void *), void *argument) {
 }
 
 /* An event passes when the kernels before it have ended. It ends with its context. */
-typedef struct { Context *context; unsigned long long context_id; _Atomic int64_t passes; } Event;
+typedef struct { Context *context; unsigned long long context_id; _Atomic int64_t passes; Stream *_Atomic stream; } Event;
 
 static int check_event(const Event *event) {
   if (event->context->id == event->context_id) return OK;
@@ -78,13 +78,21 @@ int cuEventCreate(Event **out) {
 
 int cuEventRecord(Event *event, Stream *stream) {
   if (check_event(event) || event->context != sim_stream_context(stream)) return INVALID_HANDLE;
-  event->passes = busy_until;
+  event->stream = stream;
+  event->passes = busy_until > sim_now() ? busy_until : sim_now();
   return sim_fault(__func__) ?: !is_default(stream) && stream->capturing ? board_log("eventCaptured", -1, 0, OK) : OK;
 }
 
 int cuEventQuery(Event *event) { return check_event(event) ?: sim_fault(__func__) ?: event->passes > sim_now() ? NOT_READY : OK; }
 int cuEventSynchronize(Event *event) { return cuStreamSynchronize(NULL); }
-ANSWERS(cuEventElapsedTime, float, 1)
+
+int cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
+  int result = check_event(start) ?: check_event(end) ?: sim_fault(__func__) ?: end->passes > sim_now() ? NOT_READY : OK;
+  if (!result && start->stream != end->stream) board_log("timedAcrossStreams", -1, 0, OK);
+  if (!result) *milliseconds = (float)(end->passes - start->passes) / MILLISECOND;
+  return result;
+}
+
 int cuEventDestroy_v2(void *event) {
   free(event);
   return OK;

@@ -43,7 +43,8 @@ class Mps:
         """Starts a daemon and its server as an administrator would, and gives the variable that leads there."""
         (pipe := self._gpu.folder / "pipe").mkdir()
         variables = {"CUDA_MPS_PIPE_DIRECTORY": str(pipe)}
-        self._gpu.start([PROGRAM, "-d"], env=self.variables | variables).wait()
+        logs = {"CUDA_MPS_LOG_DIRECTORY": str(pipe)}
+        self._gpu.start([PROGRAM, "-d"], env=self.variables | variables | logs).wait()
         self._gpu.run([PROGRAM], env=self.variables | variables, input=f"start_server -uid {os.geteuid()}\n")
         while not (pipe / "serving").exists():
             time.sleep(0.01)
@@ -80,9 +81,7 @@ class Mps:
         if logged:
             with (folder / "server.log").open("a") as log:
                 log.write("[1 Server 1] Server is handling a fatal GPU error.\n")
-                log.write(
-                    f"[1 Server 1] All clients belonging to error trigger process {culprit} will be affected.\n"
-                )
+                log.write(f"[1 Server 1] Client process {culprit} encountered a fatal GPU error.\n")
         for client in (folder / "clients").iterdir():
             with contextlib.suppress(FileNotFoundError), client.open("r+b") as file:
                 file.write(_CLIENT.pack(0, _ILLEGAL_ADDRESS, 0))

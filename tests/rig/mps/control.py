@@ -1,6 +1,6 @@
 """Stands in for nvidia-cuda-mps-control: the daemon (-d), its server, and the front end that passes commands on.
 
-The commands and answers are those of NVIDIA's manual. The server and the simulated driver (driver/mps.c) share
+It answers as NVIDIA's program of driver 550 does. The server and the simulated driver (driver/mps.c) share
 files in the pipe folder: `serving` while clients are taken, `faulted` after a fault, and `clients/PID`.
 """
 
@@ -15,6 +15,7 @@ PIPE = os.environ["CUDA_MPS_PIPE_DIRECTORY"]  # the usual folder is never used
 MACHINE = os.environ["SIMULATED_GPU"]
 CLIENT = struct.Struct("qii")  # when its kernels end, its sticky error, and whether it has exited normally
 TERMINATED = 810
+PID_FILE = "nvidia-cuda-mps-control.pid"
 
 
 def is_told(word):
@@ -84,8 +85,10 @@ def answer(words, server):
     match words:
         case ["get_server_list"]:
             return f"{server}\n" if server else ""
-        case [_, named, *_] if named != str(server):
-            return "Server not found\n"
+        case ["get_default_active_thread_percentage"]:
+            return "100.0\n"
+        case [command, named, *_] if named != str(server):
+            return f"Server {named} not found\n" + "1\n" * (command == "terminate_client")
         case ["get_server_status", _] if not is_told("lacks-status"):
             if not os.path.exists(f"{PIPE}/serving"):
                 return "INITIALIZING\n"
@@ -99,7 +102,7 @@ def answer(words, server):
                 file.write(CLIENT.pack(0, TERMINATED, 0))
             event("mpsTerminate", pid)
             return "0\n"
-    return "Invalid command\n"
+    return f'Unknown command "{words[0]}"\n'
 
 
 def daemon():
@@ -111,6 +114,7 @@ def daemon():
     listener.listen()
     listener.settimeout(1)
     os.makedirs("clients", exist_ok=True)
+    append(PID_FILE, "")
     if os.fork():
         return
     take_name()
@@ -129,16 +133,19 @@ def daemon():
                 event("mistake:quit-with-clients" if any(map(is_alive, listed())) else "mpsQuit", os.getpid())
                 if server:
                     os.kill(server, 9)
-                os.unlink("control")
+                os.unlink(PID_FILE)
+                return  # the socket's file stays
             else:
                 caller.send(answer(words, server).encode())
 
 
 def front_end():
+    with contextlib.suppress(FileNotFoundError):
+        with open(f"{MACHINE}/mps-busy-once") as file:
+            is_silent = file.read() == "silent"
+        os.unlink(file.name)
+        sys.exit(0 if is_silent else "Cannot send command to MPS control daemon process")
     for line in sys.stdin:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{MACHINE}/mps-busy-once")
-            sys.exit("Cannot send command to MPS control daemon process")
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
             try:
                 os.chdir(PIPE)

@@ -1,4 +1,5 @@
-/* Streams, events and kernels. The first launch on a device loads a module, as lazy loading does. */
+/* Streams, events and kernels. The first launch on a device loads a module, as lazy loading does.
+ * Every launch reaches the driver, as an empty kernel on the default stream. */
 #include "runtime.h"
 
 int cudaStreamCreate(void **out) { return IN_CONTEXT(cuStreamCreate, out, 0); }
@@ -33,7 +34,7 @@ NOTHING(cudaEventQuery)
 
 int cudaLaunchKernel(void) {
   static char loaded[MAX_DEVICES];
-  return runtime_result(runtime_load_once(loaded));
+  return runtime_result(runtime_load_once(loaded) ?: DRIVER(cuLaunchKernel, NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
 }
 ALIAS(cudaLaunchKernelExC, cudaLaunchKernel)
 ALIAS(__cudaLaunchKernel, cudaLaunchKernel)

@@ -1,5 +1,5 @@
 /* Counting the program's driver calls, to tell when it is idle, and closing the gate to new calls while it is parked.
- * Calls are counted only in a process whose IDLE is `trim` or `park`. */
+ * All calls are counted only in a process that has IDLE or a request. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -17,8 +17,10 @@
 
 extern __attribute__((visibility("hidden"))) _Atomic uint64_t activity;
 
-/* One thread. A model makes thousands of calls for one answer, so a thread gets a lane if it can: a Caller that is
- * found without a call, and whose count it writes without a fence. */
+/* One thread's state in the gate. A model makes thousands of calls for one answer, so counting must be cheap.
+ * A thread therefore gets a lane if it can: a Caller in a table that is indexed by a hash of the thread's ID. Finding it
+ * needs no __tls_get_addr, and counting in it needs no atomic instruction, since activity_close uses membarrier instead.
+ * Without membarrier, or if another thread has the lane, the thread adds to `activity` atomically. */
 typedef struct { _Alignas(64) _Atomic uintptr_t owner; _Atomic uint64_t count; int depth; bool is_own; } Caller;
 enum { LANE_BITS = 8 };
 extern __attribute__((visibility("hidden"))) Caller lanes[1 << LANE_BITS];

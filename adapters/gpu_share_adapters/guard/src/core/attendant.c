@@ -29,6 +29,9 @@
 #define QUICK_SYNCHRONISATION (50 * MILLISECOND)
 /* A borrower that makes no call for this long has paused. While it is asked to repay, it looks three times as often. */
 #define SHORT_PAUSE (30 * MILLISECOND)
+/* A process that maps its own memory, as JAX does, has been checkpointed without a fault only after a pause of this length.
+ * One that was parked after 50 ms while it started died of an illegal address. The cause is unknown; see docs/verified.md. */
+#define LEAST_IDLE_WITH_HANDLES (1500 * MILLISECOND)
 enum { MOST_FAILED_SUMMONS = 3 };
 
 static atomic_bool running, has_adapters;
@@ -79,6 +82,14 @@ typedef struct {
   Sleepers drivers_own, suspects;
 } Watch;
 
+static bool has_handles(const Device *device) { return device->has_handles; }
+
+/* How long the program must make no call before it rests, or 0 if it never does. */
+static int64_t idle_time(const Config *config) {
+  int64_t time = room_is_awaited() ? lower(config->idle_after, IDLE_WHILE_WAITING) : release_idle_after(config);
+  return config->idle == PARK && devices_any(has_handles) ? higher(time, LEAST_IDLE_WITH_HANDLES) : time;
+}
+
 static void rest_if_idle(Watch *watch, int64_t idle_after) {
   bool is_active = activity_since(watch->mark) || hindrance_is_capturing();
   if (is_active) {
@@ -99,8 +110,10 @@ static void rest_if_idle(Watch *watch, int64_t idle_after) {
 
 typedef struct { uint64_t mark; int64_t still_since, next_trim; } Pause;
 
-/* A program frees into its framework's cache without a call, so a borrower that could not repay all tries again, for
- * at most a twentieth of its time. A waiting thread may hold its framework's lock, so nothing is trimmed beside one. */
+/* Give borrowed room back, and trim the caches first if the program has paused.
+ * Freeing a tensor makes no driver call, so we cannot tell when there is more to trim. We therefore trim again and
+ * again, but spend at most a twentieth of the time on it. A thread that waits for room may hold its framework's lock,
+ * so nothing is trimmed while there is one. */
 static void repay(Pause *pause, bool is_recalled) {
   if (activity_since(pause->mark) || hindrance_is_capturing() || room_is_awaited()) {
     pause->mark = activity_mark();
@@ -161,7 +174,7 @@ static void *attend(void *unused) {
   for (;;) {
     uint32_t count = bell_count();
     const Config *config = config_now();
-    int64_t idle_after = room_is_awaited() ? lower(config->idle_after, IDLE_WHILE_WAITING) : release_idle_after(config);
+    int64_t idle_after = idle_time(config);
     int64_t next_review = precedence_review(config);
     review_gate();
     if (idle_after || config->may_borrow) activity_offer_lanes();

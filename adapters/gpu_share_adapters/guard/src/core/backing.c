@@ -13,8 +13,8 @@
 #define LARGEST_PIECE (128 * MIB)
 
 static LIST_HEAD(, Block) blocks[MOST_DEVICES]; /* each under its device's lock */
-static atomic_int put_off;
-/* By a block's device, and then by another: the context there that has been given access. */
+static atomic_int put_off; /* blocks that were freed during a capture, and are still mapped */
+/* peers[a][b] is the context on device b that has peer access to the blocks of device a. */
 static _Atomic Handle peers[MOST_DEVICES][MOST_DEVICES];
 static _Atomic uint64_t peer_devices[MOST_DEVICES];
 
@@ -22,11 +22,7 @@ static size_t span(const Block *block) { return (size_t)round_up(block->size, PA
 static size_t piece_size(const Block *block, size_t at) { return (size_t)lower(bounded(span(block) - at), LARGEST_PIECE); }
 
 static int give_access(const Block *block) {
-  Access access[MOST_DEVICES];
-  size_t count = 0;
-  for (uint64_t left = peer_devices[block->device] | (uint64_t)1 << block->device; left; left &= left - 1)
-    access[count++] = (Access){{LOCATION_DEVICE, __builtin_ctzll(left)}, MAY_WRITE};
-  return piece_set_access(block->address, span(block), access, count);
+  return piece_let_write(block->address, span(block), peer_devices[block->device] | (uint64_t)1 << block->device);
 }
 
 static int unmap(const Block *block) {
@@ -54,15 +50,9 @@ static bool map(Device *device, Block *block) {
   return false;
 }
 
-/* A block ends with its context, so that must be one whose end we see. A green context's is not. */
+/* A block is freed with its context, so we must see that context being destroyed. We do not see it for a green context. */
 static bool is_followed(const Device *device, Handle context) {
-  Handle primary;
-  int is_active = 0;
-  if (table_get(CONTEXT, (uintptr_t)context, &(Entry){0})) return true;
-  real.cuDevicePrimaryCtxGetState(device->index, &(unsigned){0}, &is_active);
-  if (!is_active || real.cuDevicePrimaryCtxRetain(&primary, device->index)) return false;
-  real.cuDevicePrimaryCtxRelease_v2(device->index); /* not its last: the program's release waits for the device's lock */
-  return context == primary;
+  return context && (table_get(CONTEXT, (uintptr_t)context, &(Entry){0}) || context == driver_primary(device->index));
 }
 
 /* Small blocks share the driver's pages. A page for each would take far more than the program does alone. */
@@ -99,7 +89,7 @@ static int discard(Block *block) {
   return SUCCESS;
 }
 
-/* Waiting for a context would spoil a capture in any of its streams, so the block then stays a while. */
+/* cuCtxSynchronize would spoil a stream capture. So during one the block is only marked, and backing_collect frees it later. */
 bool backing_free(Address address, int *result) {
   Block *block = piece_block_at(address);
   if (!block) return false;
@@ -121,7 +111,7 @@ static void collect(Device *device) {
     next = LIST_NEXT(block, on_device);
     if (block->is_freed && !await_kernels(block)) discard(block);
   }
-  if (device_is_capped(device)) measure_all(device); /* it took those blocks for part of the context */
+  if (device_is_capped(device)) measure_all(device); /* until now, those blocks were counted as overhead */
 }
 
 void backing_collect(void) {

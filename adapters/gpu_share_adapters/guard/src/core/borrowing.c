@@ -2,7 +2,7 @@
 
 #include "core/supervisor.h"
 
-/* A borrower asks for this part more than it needs, so that the number of steps is logarithmic. */
+/* A borrower asks for an eighth more than it needs, so that a growing program has to ask only a few times. */
 enum { STEP_DIVISOR = 8 };
 
 /* What the process can have reserved without borrowing. */
@@ -12,7 +12,8 @@ static Bytes own_part(const Device *device) {
   return reservation_size(reservation_page(device->config), device->uuid) - job_claims(job, job->slot);
 }
 
-/* Of a shared request it leaves half of the rest to its siblings, which would otherwise have to ask for it. */
+/* Within its own request a process takes all of it. Of a request that the job's processes share, it takes what it needs
+ * and half of what is left, so that the others can still grow without asking the supervisor. */
 Bytes borrowing_wanted(const Device *device, Bytes size, bool looks_ahead) {
   if (!device->base) return device->limits.cap;
   Bytes need = higher(device_used(device) + device->growing + size, 1), own = own_part(device);
@@ -28,27 +29,21 @@ bool borrowing_is_admitted(const Device *device, Bytes claims) {
   return claims <= device->base && device->limits.cap <= most;
 }
 
+/* Whether the process holds more than its request, and the supervisor has asked it to repay. */
 static bool may_owe(const Device *device) {
   return device->base && device->has_base && !device->away && device->reserved > device->base && device->reserving_job->slot->repay;
 }
 
-/* The attendant's own, so they need no lock. */
-static bool is_recalled, is_fresh, has_repaid, is_trimmed;
+static bool owes_untrimmed(const Device *device) { return may_owe(device) && !device->reserving_job->slot->has_trimmed; }
 
-static void look(Device *device) {
-  is_recalled |= may_owe(device);
-  is_fresh |= may_owe(device) && !device->reserving_job->slot->has_trimmed;
-}
+bool borrowing_is_recalled(void) { return devices_any(may_owe); }
+bool borrowing_is_fresh(void) { return devices_any(owes_untrimmed); }
 
-bool borrowing_is_recalled(void) {
-  is_recalled = is_fresh = false;
-  devices_visit(look);
-  return is_recalled;
-}
+/* Only the attendant uses these, so they need no lock. */
+static bool has_repaid, is_trimmed;
 
-bool borrowing_is_fresh(void) { return is_fresh; }
-
-/* A process at work keeps its last step, or its next allocation would only borrow that again. */
+/* Lower the reservation to what is in use. A process that has not paused keeps its extra eighth, unless a process of its
+ * own job needs that. Its next allocation would only borrow it again. */
 static void repay(Device *device) {
   if (!may_owe(device) || device->awaiting || device->unsized_calls) return;
   Slot *slot = device->reserving_job->slot;

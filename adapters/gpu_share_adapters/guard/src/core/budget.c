@@ -101,13 +101,16 @@ static void count_refusals(Device *device, int change) {
   }
 }
 
-/* An allocator that is refused frees its cache and asks again at once. If that works, the program was refused nothing. */
+/* An allocator that is refused frees its cache and asks again at once. If that works, the program was refused nothing.
+ * If it fails again, the program gets one error, so the tries count as one refusal. */
 bool budget_claim(Device *device, Bytes size) {
   if (!device_is_capped(device)) return true;
+  bool is_retry = size == device->failed_claim && now() < device->retried_until;
   bool is_granted = claim(device, size);
-  if (is_granted && size == device->failed_claim && now() < device->retried_until) count_refusals(device, -1);
+  if (is_granted && is_retry && device->failed_tries == 1) count_refusals(device, -1);
+  if (is_granted || !is_retry) device->retried_until = device->failed_tries = 0;
   device->failed_claim = is_granted ? -1 : size;
-  device->retried_until = 0;
+  device->unmet = is_granted ? 0 : size;
   return is_granted;
 }
 
@@ -126,10 +129,57 @@ bool budget_confirm(Device *device, Bytes before) {
   return device_used(device) <= before || ((room_covers(device, 0) || room_await(device, 0, false)) && hold_after_trimming(device, 0));
 }
 
+/* Leave the figures for the job's last message. Of several limits, the one with the least room has refused. */
+static void describe_refusal(const Device *device, Bytes size) {
+  Bytes limit = device->limits.cap, others = 0;
+  for (int i = 0; i < device->limits.job_count; i++) {
+    Bytes shared = device->limits.jobs[i].limit, taken = shared == UNLIMITED ? 0 : job_others(device->jobs[i]);
+    if (taken && shared - taken < limit - others) limit = shared, others = taken;
+  }
+  for (Job *job = device->joined; job; job = job->next) {
+    if (!job->slot) continue;
+    job->members->refused_size = size;
+    job->members->refused_held = device_used(device);
+    job->members->refused_others = others;
+    job->members->refused_limit = limit;
+  }
+}
+
 int budget_refuse(Device *device) {
+  Bytes size = device->unmet;
+  device->unmet = 0;
   if (room_was_denied()) return OUT_OF_MEMORY; /* a higher cap would not have helped */
-  device->refusals++;
+  describe_refusal(device, size);
   device->retried_until = now() + SECOND;
+  if (device->failed_tries++ && size) return OUT_OF_MEMORY;
+  device->refusals++;
   count_refusals(device, 1);
   return OUT_OF_MEMORY;
+}
+
+static void describe_full_card(Device *device, Bytes size, Bytes free_bytes) {
+  device->found_full = size;
+  for (Job *job = device->joined; job; job = job->next) {
+    if (!job->slot) continue;
+    job->members->full_free = free_bytes;
+    job->members->full_refusals = job->members->refusals;
+    job->members->full_size = size;
+  }
+}
+
+/* The driver gives the same error for other shortages, such as a pool's own limit, so its free memory is checked.
+ * As with a refusal, a retry that succeeds takes the record back. */
+int budget_note_answer(Device *device, Bytes size, int result) {
+  if (result == SUCCESS && device->found_full && size == device->found_full) describe_full_card(device, 0, 0);
+  if (result != OUT_OF_MEMORY) return result;
+  size_t free_bytes, total;
+  bool is_known = driver_device() == device->index && real.cuMemGetInfo_v2(&free_bytes, &total) == SUCCESS;
+  if (!is_known || bounded(free_bytes) < size + MARGIN) describe_full_card(device, size, is_known ? bounded(free_bytes) : -1);
+  return result;
+}
+
+bool budget_settle(Device *device) {
+  bool is_counted = now() < device->retried_until;
+  device->retried_until = 0;
+  return is_counted;
 }

@@ -15,3 +15,9 @@ void budget_make_room(Device *device, Bytes size);
 bool budget_confirm(Device *device, Bytes before);
 /* Record a refusal, and return the driver's code for it. */
 int budget_refuse(Device *device);
+/* Takes and returns the driver's answer to a call that our limits allowed, and records it if the card was full.
+ * `size` is what the call asked for, or UNKNOWN_SIZE. */
+enum { UNKNOWN_SIZE = -1 };
+int budget_note_answer(Device *device, Bytes size, int result);
+/* The program has got an out-of-memory error, so no retry follows. True if that refusal has just been recorded here. */
+bool budget_settle(Device *device);

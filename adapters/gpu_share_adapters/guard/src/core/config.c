@@ -12,12 +12,12 @@
 #include "core/exported.h"
 #include "platform/program.h"
 
-#define LEARNED "; auto: " /* as in _sizes.py */
+#define LEARNED ", which chose " /* as in _sizes.py */
 enum { USUAL_IDLE_MILLISECONDS = 10000 };
 
 #define STARTED_UNDER(config) (&(StartedUnder){(config)->pages[0].folder, (config)->pages[0].text, (config)->programs})
 
-static const Config empty = {.programs = "", .fault = "it has no control page"};
+static const Config empty = {.programs = "", .fault = "the limits of its job are missing"};
 const Config *_Atomic latest_config = &empty;
 
 static void *kept(void *memory) {

@@ -7,15 +7,10 @@
 #include "core/measure.h"
 #include "platform/clock.h"
 
-/* Only a primary context can be retained. Any other is announced here before it is looked up in the table, and its
- * destroyer takes it from the table before reading this. So at least one of them sees the other. */
+/* The context that contexts_synchronize is waiting for. One from cuCtxCreate cannot be retained, so this keeps it alive:
+ * we set `in_use` and then look it up in the table, while context_withdraw removes it from the table and then reads
+ * `in_use`. So at least one of them sees the other. */
 static _Atomic Handle in_use;
-
-bool context_primary_is_active(int index) {
-  unsigned flags;
-  int active = 0;
-  return real.cuDevicePrimaryCtxGetState(index, &flags, &active) == SUCCESS && active;
-}
 
 void context_forget(Device *device, Handle context) {
   Bytes plain = 0, managed = 0;
@@ -32,12 +27,11 @@ void context_forget(Device *device, Handle context) {
 }
 
 int context_end_primary(int (*call)(int), int index) {
-  Device *device = context_primary_is_active(index) ? device_lock(index) : NULL;
+  Device *device = driver_primary_is_active(index) ? device_lock(index) : NULL;
   if (!device) return call(index);
-  Handle context = NULL; /* retaining is the only way to learn the handle */
-  if (real.cuDevicePrimaryCtxRetain(&context, index) == SUCCESS) real.cuDevicePrimaryCtxRelease_v2(index);
+  Handle context = driver_primary(device->index);
   int result = call(index);
-  if (context && !context_primary_is_active(index)) context_forget(device, context);
+  if (context && !driver_primary_is_active(index)) context_forget(device, context);
   device_unlock(device);
   return result;
 }
@@ -48,7 +42,7 @@ int contexts_synchronize(void) {
   for (uint64_t left = devices_in_use(); left; left &= left - 1) {
     int index = __builtin_ctzll(left);
     Handle context;
-    if (!context_primary_is_active(index) || real.cuDevicePrimaryCtxRetain(&context, index)) continue;
+    if (!driver_primary_is_active(index) || real.cuDevicePrimaryCtxRetain(&context, index)) continue;
     int result = driver_synchronize(context);
     failure = failure ?: result;
     context_end_primary(real.cuDevicePrimaryCtxRelease_v2, index); /* the program may have let go of it meanwhile */
@@ -61,15 +55,12 @@ int contexts_synchronize(void) {
   return failure;
 }
 
-Handle context_on(int index) {
-  Handle context;
-  if (context_primary_is_active(index) && real.cuDevicePrimaryCtxRetain(&context, index) == SUCCESS) {
-    context_end_primary(real.cuDevicePrimaryCtxRelease_v2, index);
-    return context;
-  }
+Handle context_on(const Device *device) {
+  Handle primary = driver_primary(device->index);
+  if (primary) return primary;
   Entry entry;
   for (uint64_t key = 0; (key = table_key_after(CONTEXT, key));)
-    if (table_get(CONTEXT, key, &entry) && entry.device == index) return (Handle)key;
+    if (table_get(CONTEXT, key, &entry) && entry.device == device->index) return (Handle)key;
   return NULL;
 }
 

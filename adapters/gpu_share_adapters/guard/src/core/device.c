@@ -154,12 +154,20 @@ void device_unlock(Device *device) {
   unlock(DEVICE_LOCK + device->index);
 }
 
+Device *devices_next(Device *previous) {
+  uint64_t left = previous ? in_use & ~(((uint64_t)2 << previous->index) - 1) : in_use;
+  if (previous) device_unlock(previous);
+  return left ? device_lock(__builtin_ctzll(left)) : NULL;
+}
+
 void devices_visit(void (*visit)(Device *)) {
-  for (uint64_t left = in_use; left; left &= left - 1) {
-    Device *device = device_lock(__builtin_ctzll(left));
-    visit(device);
-    device_unlock(device);
-  }
+  FOR_EACH_DEVICE(device) visit(device);
+}
+
+bool devices_any(bool (*holds)(const Device *)) {
+  FOR_EACH_DEVICE(device)
+    if (holds(device)) return device_unlock_with(device, true);
+  return false;
 }
 
 void devices_tally(uint64_t wakes, int64_t parked_nanoseconds) {

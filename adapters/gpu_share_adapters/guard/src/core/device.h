@@ -56,7 +56,10 @@ typedef struct Device {
   int created_contexts;
   uint64_t refusals;
   Bytes failed_claim;    /* the size of the last claim, if that failed, */
-  int64_t retried_until; /* and for how long its refusal can be taken back */
+  int64_t retried_until; /* until when a claim of that size is a retry, */
+  int failed_tries;      /* and how often it has been refused */
+  Bytes found_full;      /* as the job's `full_size`, if this process has written that */
+  Bytes unmet;           /* what a failed claim asked for, until budget_refuse has reported it */
 
   void *nvml;
   bool asked_nvml, measured;
@@ -70,6 +73,7 @@ typedef struct Device {
   Bytes graph_reserved;
   uint64_t graph_trims;
   bool has_graphs;
+  bool has_handles; /* the program has called cuMemCreate */
 } Device;
 
 /* The locked device, or NULL if there is none: the caller then leaves the error to the driver. */
@@ -83,8 +87,11 @@ void device_announce(Device *device, Bytes size);
 void device_excuse(Device *device, Bytes size);
 /* Count the start (1) or the end (-1) of an unsized call. While one is under way, any excess is excused. */
 void device_count_unsized(Device *device, int change);
-/* Call `visit` on each device that has been used, locked. */
+/* Loop over the devices that have been used, with one locked at a time. Unlock it before leaving the loop early. */
+#define FOR_EACH_DEVICE(device) for (Device *device = NULL; (device = devices_next(device));)
+Device *devices_next(Device *previous);
 void devices_visit(void (*visit)(Device *));
+bool devices_any(bool (*holds)(const Device *));
 /* Add to the figures of each job that the process is in, once however many devices it uses. */
 void devices_tally(uint64_t wakes, int64_t parked_nanoseconds);
 /* A bit for each device that has been used. */

@@ -27,6 +27,7 @@ int growth_end_undoable(const Growth *growth, int result) {
   Device *device = device_lock(growth->device);
   if (!device) return result;
   device->growing -= growth->claimed;
+  if (result != SUCCESS) budget_note_answer(device, UNKNOWN_SIZE, result);
   bool fits = budget_confirm(device, growth->before);
   device_count_unsized(device, -1);
   if (growth->is_load) device->largest_load = higher(device->largest_load, device->overhead - growth->overhead);
@@ -40,8 +41,8 @@ int growth_end(const Growth *growth, int result) {
   if (!device) return verdict;
   Bytes excess = device_excess(device);
   if (excess > 0 && !atomic_exchange(&said, true))
-    fprintf(stderr, "gpu-share: process %d is %" PRId64 " MiB past its cap on GPU %d, since code was larger than it looked, and gets "
-            "nothing more until it frees that much; raise the cap, or have the program leave room\n",
+    fprintf(stderr, "gpu-share: process %d is %" PRId64 " MiB past its cap on GPU %d, since kernels that it loaded took more "
+            "memory than expected. It gets no more until it frees that much; raise the cap, or have the program leave room\n",
             getpid(), round_up((uint64_t)excess, MIB) / MIB, device->index);
   return device_unlock_with(device, verdict);
 }

@@ -3,8 +3,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MAGIC "gpushr4\n"
-enum { SLOTS = 2047, NOTES = 2, NOTE_SIZE = 448, PROGRAMS = 64, LINEAGE_SIZE = 232, CACHE_LINE = 64 };
+#define MAGIC "gpushr6\n"
+enum { SLOTS = 2047, NOTES = 2, NOTE_SIZE = 896, PROGRAMS = 64, LINEAGE_SIZE = 232, CACHE_LINE = 64 };
 enum { WORKING = 1, RESTING = 2, PARKED = 3, WAITING = 4 };
 enum { FOR_OTHERS = 1, FOR_SIBLINGS = 2 };
 
@@ -83,8 +83,15 @@ typedef struct {
   char note[NOTES][NOTE_SIZE]; /* A ring of lines for the job's stderr. */
   char objection[NOTE_SIZE]; /* Written by the supervisor: why the job cannot leave the card, for `release`. */
   _Atomic uint32_t programs_in_use; /* How many entries for programs have been taken. It may pass PROGRAMS. */
+  _Atomic int64_t refused_size; /* Of the last refusal: what was asked for, or 0 if that is not known. */
+  _Atomic int64_t refused_held; /* What the refused process held then. */
+  _Atomic int64_t refused_others; /* What other processes held under the same limit. */
+  _Atomic int64_t refused_limit; /* That limit. */
+  _Atomic int64_t full_size; /* What the card last had no room for: -1 if that is not known, 0 if it has had room. */
+  _Atomic int64_t full_free; /* What the card had free then, or -1 if that is not known. */
+  _Atomic uint64_t full_refusals; /* What `refusals` was then, which tells whether a limit has refused since. */
   Slot slots[SLOTS];
   Program programs[PROGRAMS];
 } Members;
-_Static_assert(offsetof(Members, programs_in_use) == 1496, "as in layout.py");
-_Static_assert(offsetof(Members, slots) == 1536, "as in layout.py");
+_Static_assert(offsetof(Members, full_refusals) == 2896, "as in layout.py");
+_Static_assert(offsetof(Members, slots) == 2944, "as in layout.py");

@@ -11,10 +11,7 @@ enum { FIRST_STACK = 1024, TRUSTED_COSTS = 100, LONGEST_TRUST_NS = 20000000 };
 void measure_self(Device *device) {
   Bytes old_overhead = device->overhead;
   SPARE_CAPTURES;
-  unsigned flags;
-  int primary = 0;
-  real.cuDevicePrimaryCtxGetState(device->index, &flags, &primary);
-  int contexts = device->created_contexts + (primary != 0);
+  int contexts = device->created_contexts + driver_primary_is_active(device->index);
   if (contexts && !device->asked_nvml) device->asked_nvml = nvml_card(device->uuid, &device->nvml);
   int64_t start = now();
   Bytes shown = nvml_use(device->nvml, getpid());

@@ -92,9 +92,20 @@ static const char *refusal_of(int result) {
   return result >= CONNECTION_FAILED && result <= SERVER_NOT_READY ? "the MPS server does not accept it" : NULL;
 }
 
-static int start_as_client(unsigned flags) {
-  int result;
+/* The driver reads the variable only in the first cuInit, even if that fails. So it is given the folder through a
+ * descriptor. After a refusal that leads nowhere, and the next cuInit finds no daemon. */
+static int start_as_client(const char *folder, unsigned flags) {
+  char path[32];
+  int result, way = open(folder, O_PATH | O_CLOEXEC); /* never closed, since the driver may connect again */
+  snprintf(path, sizeof path, "/proc/self/fd/%d", way);
+  setenv(PIPE_VARIABLE, access(path, F_OK) ? folder : path, true);
   for (int64_t start = now(); (result = real.cuInit(flags)) == SERVER_NOT_READY && now() - start < NOT_READY_WAIT;) usleep(100000);
+  setenv(PIPE_VARIABLE, folder, true);
+  if (refusal_of(result)) {
+    int nowhere = open("/dev/null", O_PATH | O_CLOEXEC);
+    dup3(nowhere, way, O_CLOEXEC);
+    close(nowhere);
+  }
   return result;
 }
 
@@ -107,10 +118,7 @@ static int is_client(void) {
 static int start_under(const char *folder, unsigned flags) {
   int seats = -1, result = SUCCESS;
   const char *reason = take_seat(folder, &seats);
-  if (!reason) {
-    setenv(PIPE_VARIABLE, folder, true);
-    reason = refusal_of(result = start_as_client(flags));
-  }
+  if (!reason) reason = refusal_of(result = start_as_client(folder, flags));
   if (reason) {
     setenv(PIPE_VARIABLE, "/dev/null", true);
     result = real.cuInit(flags);

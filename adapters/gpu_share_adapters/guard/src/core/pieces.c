@@ -117,7 +117,8 @@ int piece_unmap(Address address, size_t size) {
   return result;
 }
 
-/* With the lock. Access that could not be given again in the same way fixes the piece. */
+/* With the lock. We record only the access of devices to whole mappings. Any other kind could not be restored after a
+ * swap, so the piece must then stay on the card. */
 static void note_access(Address start, Address end, const Access *access) {
   Mapping *mapping = start < end ? mapping_in(start, end - start) : NULL;
   if (!mapping) return;
@@ -140,7 +141,22 @@ int piece_set_access(Address address, size_t size, const Access *access, size_t 
   return result;
 }
 
-/* A plain allocation has no handle to give, however it is backed. */
+/* `readers` and `writers` have a bit for each device. Returns the number of entries. */
+static size_t list_access(Access access[MOST_DEVICES], uint64_t readers, uint64_t writers) {
+  size_t count = 0;
+  for (uint64_t left = readers | writers; left; left &= left - 1) {
+    int index = __builtin_ctzll(left);
+    access[count++] = (Access){{LOCATION_DEVICE, index}, writers >> index & 1 ? MAY_WRITE : MAY_READ};
+  }
+  return count;
+}
+
+int piece_let_write(Address address, size_t size, uint64_t devices) {
+  Access access[MOST_DEVICES];
+  return piece_set_access(address, size, access, list_access(access, 0, devices));
+}
+
+/* The driver gives no handle for memory from cuMemAlloc, so we give none for a piece that backs such memory. */
 int piece_retain(uint64_t *handle, void *address) {
   lock(PIECES_LOCK);
   Mapping *mapping = handle ? mapping_in((uintptr_t)address, 1) : NULL;
@@ -201,11 +217,7 @@ int piece_take_off(Piece *piece) {
 
 static int give_access(const Mapping *mapping) {
   Access access[MOST_DEVICES];
-  size_t count = 0;
-  for (uint64_t left = mapping->readers | mapping->writers; left; left &= left - 1) {
-    int index = __builtin_ctzll(left);
-    access[count++] = (Access){{LOCATION_DEVICE, index}, mapping->writers >> index & 1 ? MAY_WRITE : MAY_READ};
-  }
+  size_t count = list_access(access, mapping->readers, mapping->writers);
   return count ? real.cuMemSetAccess(mapping->address, mapping->size, access, count) : SUCCESS;
 }
 

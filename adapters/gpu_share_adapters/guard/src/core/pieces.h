@@ -36,6 +36,8 @@ int piece_map(Address address, size_t size, size_t offset, uint64_t handle, uint
 int piece_unmap(Address address, size_t size);
 int piece_set_access(Address address, size_t size, const Access *access, size_t count);
 int piece_retain(uint64_t *handle, void *address);
+/* piece_set_access for reading and writing. `devices` has a bit for each device. */
+int piece_let_write(Address address, size_t size, uint64_t devices);
 
 /* The driver's handle for one of the program's. With `fixes` the piece stays on the card from now on. */
 uint64_t piece_translate(uint64_t handle, bool fixes);

@@ -153,12 +153,12 @@ static bool may_be_captured(Handle stream) {
 }
 
 /* While any thread captures a graph, all of the process's launches pass untouched. */
-void precedence_before_launch(LaunchKind kind, Handle stream) {
+void precedence_before_launch(uint64_t kind, Handle stream) {
   if (hindrance_is_capturing()) return;
   int device = device_of(stream);
   atomic_store_explicit(&last_device, device, memory_order_relaxed);
-  if (cards[device].higher_count && (kind == OTHER_LAUNCH || !may_be_captured(stream))) {
-    if (kind != OTHER_LAUNCH) backlog_limit(device, stream, kind == GRAPH_LAUNCH, note_work);
+  if (cards[device].higher_count && (!kind || !may_be_captured(stream))) {
+    if (kind) backlog_limit(device, stream, kind, note_work);
     yield(&cards[device]);
   }
   note_work(device);

@@ -9,9 +9,9 @@ int64_t precedence_review(const Config *config);
 /* Whether the calls below are wanted, as of the last review. */
 bool precedence_matters(void);
 
-typedef enum { KERNEL_LAUNCH, GRAPH_LAUNCH, OTHER_LAUNCH /* its stream is not known */ } LaunchKind;
-/* May wait. The per-thread stream must be named as such. */
-void precedence_before_launch(LaunchKind kind, Handle stream);
+/* May wait. `kind` is from durations_kind, or 0 if the launch's parameters are not known.
+ * The per-thread stream must be named as such. */
+void precedence_before_launch(uint64_t kind, Handle stream);
 /* Around a call that may wait for the card. The first returns what the second takes. */
 int precedence_before_wait(void);
 void precedence_after_wait(int device, bool is_done);

@@ -8,9 +8,15 @@
 
 enum { INVALID_CONTEXT = 201, MOST_ARGUMENTS = 3, TEXT_SIZE = 96, LAST_ATTRIBUTE = 160, LAST_GRAPH_ATTRIBUTE = 3, LAST_POOL_ATTRIBUTE = 8 };
 
-/* In a shape, 4, 8, u and t are answers: of so many bytes, a UUID, and a text whose buffer has the size n.
- * The rest say what is asked about: d any device, D one whose pools are in use, p such a pool, c a context, and
- * a, g and k an attribute of a device, of its graphs and of a pool. */
+/* A question's shape has one letter for each of its arguments.
+ *
+ * Outputs:  4, 8  a value of so many bytes       Inputs:  d  any device
+ *           u     a UUID                                  D  a device whose pools are in use
+ *           t     a text                                  p  a pool that is in use
+ *                                                         c  a context
+ *                                                         n  the size of the text's buffer
+ *                                                         a, g, k  an attribute of a device, of its graphs, of a pool
+ */
 #define ASKS(name, suffix, ...) {#name #suffix, #name, __VA_ARGS__}
 const Question questions[] = {
     ASKS(cuDeviceGetCount, , 2000, CONSTANT, "4"),
@@ -42,31 +48,43 @@ const Question questions[] = {
     {0},
 };
 
+/* One recorded call: its inputs in `about`, and its outputs one after another in `data`. */
 typedef struct { const Question *question; uintptr_t about[MOST_ARGUMENTS]; _Alignas(8) char data[TEXT_SIZE]; } Answer;
+/* A thread's current context. `is_lost` means that it was changed behind a closed gate, where we could not read it. */
 typedef struct { Handle context; int device; bool is_noted, is_lost; } Current;
 
 /* Under QUESTION_LOCK. The constant answers come first. */
 static Answer *answers;
 static size_t answer_count, constant_count, capacity;
 static bool driver_is_locked; /* for as long as the gate is closed */
-static atomic_bool is_forgotten, knows_all_threads;
+static atomic_bool is_forgotten, follows_contexts, knows_all_threads;
 static __thread Current current;
 
 const Question *question_of(const char *symbol) {
   for (const Question *question = questions; question->symbol; question++)
     if (!strcmp(symbol, question->symbol)) return question;
-  return question_if_moves_context(symbol);
+  return question_in_any_version(symbol);
 }
 
-const Question *question_if_moves_context(const char *name) {
-  static const Question WORK = {.answering = WORKS};
-  static const char *const MOVES[] = {"cuCtxCreate", "cuCtxDestroy", "cuCtxAttach", "cuCtxDetach", "cuCtxPush", "cuCtxPop", "cuCtxSetCurrent", "cuGLCtxCreate"};
-  for (size_t i = 0; i < sizeof MOVES / sizeof *MOVES; i++)
-    if (!strncmp(name, MOVES[i], strlen(MOVES[i]))) return &WORK;
+const Question *question_in_any_version(const char *name) {
+  static const Question WORK = {.answering = WORKS}, ABOUT_STREAM = {.answering = ASKS_DRIVER};
+  static const Question POLL = {.answering = POLLS_STREAM}, CAPTURE = {.answering = GETS_CAPTURE};
+  static const struct { const char *beginning; const Question *question; } calls[] = {
+      {"cuCtxCreate", &WORK}, {"cuCtxDestroy", &WORK}, {"cuCtxAttach", &WORK},     {"cuCtxDetach", &WORK},
+      {"cuCtxPush", &WORK},   {"cuCtxPop", &WORK},     {"cuCtxSetCurrent", &WORK}, {"cuGLCtxCreate", &WORK},
+      {"cuStreamIsCapturing", &CAPTURE},               {"cuStreamGetCaptureInfo", &ABOUT_STREAM}, {"cuStreamQuery", &POLL},
+  };
+  for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
+    if (!strncmp(name, calls[i].beginning, strlen(calls[i].beginning))) return calls[i].question;
   return NULL;
 }
 
-void questions_follow_contexts(void) { knows_all_threads = real.cuDeviceGetCount(&(int){0}) != SUCCESS; }
+/* If CUDA has not started yet, no thread can have chosen a context without our seeing it. */
+void questions_follow_contexts(void) {
+  if (follows_contexts) return;
+  knows_all_threads = real.cuDeviceGetCount(&(int){0}) != SUCCESS;
+  follows_contexts = true;
+}
 
 void questions_note_context(void) {
   Caller *who = activity_caller();
@@ -77,7 +95,8 @@ void questions_note_context(void) {
 
 static size_t size_of(char letter) { return letter == '4' ? 4 : letter == '8' ? 8 : letter == 'u' ? 16 : letter == 't' ? TEXT_SIZE : 0; }
 
-static void take_down(Answer answer) {
+/* Make the call with the inputs in `answer`, and record its outputs if it succeeds. */
+static void record(Answer answer) {
   int (*call)(uintptr_t, uintptr_t, uintptr_t) = driver_export(answer.question->symbol);
   uintptr_t given[MOST_ARGUMENTS] = {0};
   for (size_t at = 0, used = 0; answer.question->shape[at]; used += size_of(answer.question->shape[at++]))
@@ -101,24 +120,21 @@ static void ask_about(Answer answer, int at, uintptr_t first, uintptr_t last) {
 /* Asking for a pool or for graph memory may make the driver set them up. A checkpoint must find the process as the
  * program left it, so only what the program has used is asked about. */
 static void ask_about_devices_in_use(Answer answer, int at, char letter) {
-  for (uint64_t left = devices_in_use(); left; left &= left - 1) {
-    int index = __builtin_ctzll(left);
-    uintptr_t context = (uintptr_t)context_on(index);
-    Device *device = device_lock(index);
+  FOR_EACH_DEVICE(device) {
+    uintptr_t index = (uintptr_t)device->index, context = (uintptr_t)context_on(device);
     if (context && letter == 'c') ask_about(answer, at, context, context);
-    if (context && letter == 'D' && device->pools) ask_about(answer, at, (uintptr_t)index, (uintptr_t)index);
+    if (context && letter == 'D' && device->pools) ask_about(answer, at, index, index);
     for (Pool *pool = letter == 'p' ? device->pools : NULL; pool; pool = pool->next)
       ask_about(answer, at, (uintptr_t)pool->handle, (uintptr_t)pool->handle);
-    device_unlock(device);
   }
 }
 
-/* Ask with every value that the arguments from `at` on can have. */
+/* Record an answer for every combination of values that the arguments from number `at` on can have. */
 static void ask_from(Answer answer, int at) {
   char letter = answer.question->shape[at];
   int count = 0;
   switch (letter) {
-    case 0: return take_down(answer);
+    case 0: return record(answer);
     case 'n': return ask_about(answer, at, TEXT_SIZE, TEXT_SIZE);
     case 'a': return ask_about(answer, at, 1, LAST_ATTRIBUTE);
     case 'g': return ask_about(answer, at, 0, LAST_GRAPH_ATTRIBUTE);
@@ -137,7 +153,7 @@ static void ask_all(Answering answering) {
     if (question->answering == answering) ask_from((Answer){.question = question}, 0);
 }
 
-static void take_all_down(void) {
+static void record_all(void) {
   answer_count = constant_count;
   if (!constant_count) ask_all(CONSTANT);
   constant_count = answer_count;
@@ -145,15 +161,16 @@ static void take_all_down(void) {
 }
 
 bool questions_close_gate(uint64_t mark, bool locks_driver) {
-  if (activity_since(mark)) return false;
+  if (activity_since(mark) || (locks_driver && !follows_contexts)) return false;
   lock(QUESTION_LOCK);
-  if ((driver_is_locked = locks_driver)) take_all_down();
+  if ((driver_is_locked = locks_driver)) record_all();
   bool is_closed = activity_close(mark);
   unlock(QUESTION_LOCK);
   return is_closed;
 }
 
-/* The upper half of a register that holds an int means nothing. */
+/* Whether a recorded call had the inputs that are now `given`. An int is passed in a 64-bit register whose upper half
+ * is undefined, so only the lower half is compared. */
 static bool is_about(const Answer *answer, const uintptr_t *given) {
   for (int at = 0; answer->question->shape[at]; at++) {
     char letter = answer->question->shape[at];
@@ -188,7 +205,8 @@ bool questions_memory(int index, size_t *available, size_t *total) {
   return is_capped;
 }
 
-/* A thread cannot be given another context without the driver: the CUDA runtime would look for it by calls that pass no gate. */
+/* Answer from the thread's recorded context. cuCtxSetCurrent succeeds only if it changes nothing. We cannot just pretend
+ * to change it, because the CUDA runtime also reads the current context through the driver's export tables. */
 static bool answer_for_thread(Answering answering, const uintptr_t *given, int *result) {
   if (current.is_lost || !(current.is_noted || knows_all_threads)) return false;
   if (answering == SETS_CONTEXT) return (Handle)given[0] == current.context;
@@ -200,9 +218,14 @@ static bool answer_for_thread(Answering answering, const uintptr_t *given, int *
   return true;
 }
 
+/* False if only the driver can answer. */
 static bool recall(const Question *question, const uintptr_t *given, int *result) {
   switch (question->answering) {
     case CONSTANT: case VARIABLE: return look_up(question, given);
+    case POLLS_STREAM: return true;
+    case GETS_CAPTURE:
+      if (given[1]) *(int *)given[1] = 0;
+      return given[1];
     case STARTS: return !(unsigned)given[0];
     case TOTAL_MEMORY: return given[0] && questions_memory((int)given[1], NULL, (size_t *)given[0]);
     case ASKS_DRIVER: case MOVES_CONTEXT: case WORKS: return false;

@@ -16,6 +16,7 @@
 #include "platform/once.h"
 
 enum { MOST_SUMMONS = 3, STAYS_PER_TRANSFER = 3 };
+#define RESTORING (5 * SECOND)
 typedef enum { OPEN, GRANTED, DENIED } Answer;
 
 static atomic_bool parked, is_idle;
@@ -23,7 +24,8 @@ static atomic_bool by_swap; /* how it was last parked: by a swap, or else by the
 static atomic_int broken; /* after a failed restore, the error that every call returns */
 static atomic_int waiters;
 static int64_t idle_since;
-static uint64_t waiting_mark; /* activity_mark() when the last thread began to wait, or the others last became idle */
+/* While a thread waits for room, the process is idle if the other threads have made no call since this activity_mark(). */
+static uint64_t waiting_mark;
 static _Atomic int64_t awake_until;
 static Job *placing; /* the slot in which the process has asked for its job's place, before it had a device */
 static __thread bool denied;
@@ -31,6 +33,7 @@ static __thread Bytes sought; /* what this thread waits to allocate */
 
 static Bytes off_the_card(const Device *device) { return !parked ? 0 : by_swap ? device->swapped : UNLIMITED; }
 
+/* Write the device's state to the process's slot in each of its jobs. */
 static void publish(Device *device) {
   device->away = off_the_card(device);
   Bytes stays = higher(device_used(device) - device->away, 0);
@@ -56,8 +59,12 @@ static void publish_all(void) {
   bell_ring();
 }
 
-/* The claim is announced before the others are added up, and a supervisor says that it manages before it reads claims.
- * Even then it keeps a job's whole request for as long as one of its processes works. */
+/* Try to reserve `wanted` out of what the job was admitted with, which needs no answer from the supervisor.
+ *
+ * We write our claim first, and then add up all claims and read `managed`. The supervisor sets `managed` first, and then
+ * reads the claims. So either we see that it may be shrinking the reservation, or it sees our claim.
+ * Once `managed` is set, only a shared request is still safe to draw on: the supervisor keeps all of that reserved for
+ * as long as one of the job's processes works. */
 static bool fits_as_admitted(Device *device, Job *job, Bytes wanted) {
   const struct ConfigPage *page = reservation_page(device->config);
   job->slot->has_base = true;
@@ -98,7 +105,8 @@ static Bytes wanted_now(const Device *device) {
   return higher(borrowing_wanted(device, sought, looks_ahead), parked ? 0 : device->reserved);
 }
 
-/* A request that is under way may only shrink, as when a sibling has made room: its answer may be on its way. */
+/* Put a request for room in the slot. One that is already there may be lowered, as when a sibling has made room.
+ * It must not be raised, because the supervisor may be granting the old size at this moment. */
 static void ask(Device *device) {
   Job *job = device->reserving_job;
   Bytes wanted = job ? wanted_now(device) : 0;
@@ -120,8 +128,8 @@ static Answer answer_in(const Slot *slot) {
   return answer == slot->request ? GRANTED : answer == -slot->request ? DENIED : OPEN;
 }
 
-/* An enclosing job may have given our room to others while we were parked. So a restore is a claim like any other:
- * it is announced first, and then all slots are added up. */
+/* While we were parked, other processes may have used up the limit of an enclosing job. So check that limit as an
+ * allocation does: write our use to the slot first, and then add up all slots. */
 static bool claim_to_restore(Device *device) {
   bool fits = true;
   device->away = 0;
@@ -135,26 +143,29 @@ static bool claim_to_restore(Device *device) {
   return fits;
 }
 
-/* All cards are answered as one, since the process is parked and restored as one. A restore onto a card without
- * room is fatal, and only the supervisor can see what is free: our own NVML is parked with us. */
+/* The supervisor's answer for all cards together, because a process is restored on all of them at once.
+ * `is_unattended` means that no supervisor can be started. A parked process is then denied: a restore onto a card
+ * without room is fatal, and we cannot look for ourselves, since NVML blocks in a parked process. */
 static Answer answer_so_far(bool is_unattended) {
   if (parked && is_unattended) return DENIED;
   Answer answer = GRANTED;
-  for (uint64_t left = devices_in_use(); left && answer != DENIED; left &= left - 1) {
-    Device *device = device_lock(__builtin_ctzll(left));
+  FOR_EACH_DEVICE(device) {
     if (parked) ask_if_started(device);
     publish(device);
     Job *job = device->is_asking && !is_unattended ? device->reserving_job : NULL;
     Answer here = job ? answer_in(job->slot) : GRANTED;
     if (here == GRANTED && parked && device->reserved && !claim_to_restore(device)) here = OPEN;
-    if (here != GRANTED) answer = here;
-    device_unlock(device);
+    if (here == DENIED) return device_unlock_with(device, DENIED);
+    if (here == OPEN) answer = OPEN;
   }
   return answer;
 }
 
-/* The supervisor hands over the room of jobs that are leaving as they free it, so our copy overlaps theirs. An order to
- * leave ends the advance. We announce our claim before we look again, and the supervisor orders before it reads claims. */
+/* Begin to swap in with the part of our room that is free already, while other jobs are still swapping out.
+ *
+ * An advance is valid while `advanced` equals `request` + `order`, so a new order to leave cancels it. We write our
+ * claim and then check that again, while the supervisor gives the order and then reads the claims. So at least one of
+ * us sees the other. */
 static void use_advance(Device *device) {
   Slot *slot = device->is_asking && device->reserving_job ? device->reserving_job->slot : NULL;
   Bytes advance = slot && slot->advanced == slot->request + slot->order ? slot->advance : 0;
@@ -168,7 +179,7 @@ static void use_advance(Device *device) {
   publish(device);
 }
 
-/* False if it must be tried again: a process outside the ledger has taken the room, which a swap survives. */
+/* Bring the process back. False if a swap must be tried again, because a program outside the ledger has taken the room. */
 static bool restore(void) {
   int64_t start = now();
   int result = by_swap ? swap_in() : checkpoint_restore();
@@ -184,22 +195,25 @@ static bool restore(void) {
     questions_forget();
     return true;
   }
-  awake_until = now() + (now() - start) * (by_swap ? 1 : STAYS_PER_TRANSFER); /* a swap out costs no more than the way in */
+  awake_until = now() + (now() - start) * (by_swap ? 1 : STAYS_PER_TRANSFER); /* so that it does not spend all its time moving */
   parked = false;
   devices_tally(1, 0);
   return true;
 }
 
-/* Keeps a supervisor at work during one wait. */
+/* One wait for the supervisor's answer. If the supervisor has died, the waiting thread starts (summons) a new one. */
 typedef struct { int64_t start, next_summons; int failures; } Wait;
 
 static bool is_unattended(const Wait *wait) { return wait->failures >= MOST_SUMMONS; }
 
+/* Sleep until the bell has rung since `count`, or for a short while. False if the wait must be given up. */
 static bool go_on_waiting(Wait *wait, uint32_t count) {
   const struct ConfigPage *page = reservation_page(config_now());
   if (page && !is_unattended(wait) && now() >= wait->next_summons) {
     static Once said;
-    wait->failures = supervisor_summon(page) ? 0 : wait->failures + 1;
+    /* No supervisor can start while the job's folder is gone, so its launcher gets time to put that back. */
+    bool is_too_early = now() - wait->start < RESTORING && access(page->folder, F_OK) != 0;
+    if (!is_too_early) wait->failures = supervisor_summon(page) ? 0 : wait->failures + 1;
     wait->next_summons = now() + 200 * MILLISECOND;
     if (is_unattended(wait) && is_first_time(&said))
       fprintf(stderr, "gpu-share: process %d needs more than its job has reserved, and the job's supervisor cannot be started from here, so %s; "
@@ -221,7 +235,8 @@ static void give_up(Answer answer) {
   denied = true;
 }
 
-/* With ROOM_LOCK. Any one of the waiting threads ends the wait for all. */
+/* Wait until `is_served`. Call it with ROOM_LOCK, which is released while the thread sleeps. Several threads may wait
+ * at once: the first to see the grant restores the process and opens the gate for all. */
 static bool wait_until(bool (*is_served)(Device *), Device *device) {
   Wait wait = {.start = now()};
   bool is_patient = activity_caller()->is_own || !patience_is_lost(), has_rung = false, served = false;
@@ -260,7 +275,7 @@ static bool has_enough(const Device *device) {
   return device->base ? device->has_base && room_covers(device, sought) : device->reserved >= device->limits.cap;
 }
 
-/* Unless it is reserved without the supervisor, this leaves the device asking. */
+/* Whether this thread has the room that it needs. If not, take it without the supervisor if possible, or else ask. */
 static bool is_reserved(Device *device) {
   device_lock(device->index);
   Job *job = device->reserving_job;
@@ -272,6 +287,15 @@ static bool is_reserved(Device *device) {
   if (!reserved) ask(device);
   device_unlock(device);
   return reserved;
+}
+
+bool room_would_wait(const Config *config, const Slot *slot, Bytes cap) {
+  const struct ConfigPage *page = reservation_page(config);
+  return page && (slot ? slot->claim < cap || slot->idle_since : page->members->managed || reservation_is_pending(page));
+}
+
+bool room_may_grow(const Device *device) {
+  return device->reserving_job && room_would_wait(device->config, device->reserving_job->slot, device->limits.cap);
 }
 
 int room_wake(void) {
@@ -338,20 +362,22 @@ bool room_was_denied(void) {
   return was;
 }
 
+/* Lower each reservation to what is in use. False if the program has made a call since `mark`. We check that under
+ * the device's lock, so either we see a new call here, or that call sees the smaller reservation. */
+static bool shrink_to_use(uint64_t mark) {
+  FOR_EACH_DEVICE(device) {
+    if (activity_since(mark)) return device_unlock_with(device, false);
+    device->reserved = lower(device->reserved, device_used(device));
+    device->has_base = false;
+  }
+  return true;
+}
+
 void room_rest(uint64_t mark, int64_t since) {
   lock(ROOM_LOCK);
   bool is_still = !parked && !activity_since(mark);
   if (is_still) waiting_mark = mark;
-  for (uint64_t left = waiters ? 0 : devices_in_use(); left && is_still; left &= left - 1) {
-    Device *device = device_lock(__builtin_ctzll(left));
-    /* Under the device's lock, either we see a new call here, or that call sees the smaller reservation. */
-    if ((is_still = !activity_since(mark))) {
-      device->reserved = lower(device->reserved, device_used(device));
-      device->has_base = false;
-    }
-    device_unlock(device);
-  }
-  if (is_still) idle_since = since;
+  if (is_still && (waiters || shrink_to_use(mark))) idle_since = since;
   publish_all();
   unlock(ROOM_LOCK);
 }
@@ -359,20 +385,19 @@ void room_rest(uint64_t mark, int64_t since) {
 /* Whether the supervisor has given a new order, and nothing stands against it. */
 static bool must_park(bool *is_told) {
   bool can = true;
-  for (uint64_t left = devices_in_use(); left; left &= left - 1) {
-    Device *device = device_lock(__builtin_ctzll(left));
+  FOR_EACH_DEVICE(device) {
     Job *job = device->reserving_job;
     int32_t order = job ? job->slot->order : device->obeyed;
-    can = can && job && !(device->is_asking && answer_in(job->slot) != OPEN); /* that answer did not allow for a restore */
+    can = can && job && !(device->is_asking && answer_in(job->slot) != OPEN); /* that answer included no room for a restore */
     *is_told |= order != device->obeyed;
     device->obeyed = order;
     can = can && !(*is_told && device->reserved && hindrance_on(device));
-    device_unlock(device);
   }
   return *is_told && can;
 }
 
-/* The driver's own exit handlers must not run during a step of ours. The exit is noted before this reads the gate. */
+/* Runs at exit. The driver's own exit handlers must not run while the attendant moves memory, nor in a parked process.
+ * The exit is noted before this reads the gate, and close_gate closes the gate before it looks for an exit. */
 static void wake_to_end(void) {
   while (activity_is_closed() && !parked && !broken) usleep(1000);
   if (parked) room_wake();

@@ -12,11 +12,14 @@ static inline bool room_covers(const Device *device, Bytes size) {
   return device->reserved >= device->limits.cap || (device->reserved && device_used(device) + device->growing + size <= device->reserved);
 }
 
-/* Whether the process would wait for more room, and not be refused it. What is free on the card is then no limit. */
-static inline bool room_may_grow(const Device *device) { return device->reserving_job && device->reserved < device->limits.cap; }
-
 /* The same for a call that may take more than `size`. Unless the process has a request, that needs its whole cap. */
 static inline bool room_covers_growth(const Device *device, Bytes size) { return room_covers(device, device->base && device->has_base ? size : LARGEST); }
+
+/* Whether a process would wait for more room instead of being refused it. What is free on the card is then no limit to it.
+ * `slot` is its slot for that card, or NULL if it has not started CUDA there. It may be another process's. */
+bool room_would_wait(const Config *config, const Slot *slot, Bytes cap);
+/* The same for this process. Takes a locked device. */
+bool room_may_grow(const Device *device);
 
 /* Wait until there is room for `size` more, and unlock the device meanwhile. False if the wait was given up.
  * A process without a request waits for its whole cap.

@@ -16,7 +16,8 @@
 #define UNMAPPING_BATCH (4 * BATCH)
 #define WORTH_A_WORD (64 * MIB)
 
-/* The pieces' stages hold for as long as the program neither makes a call nor changes a piece. */
+/* The plan is each piece's stage and its offset in the arena. It is out of date once the program makes a call
+ * (`mark`) or changes a piece (`version`). */
 static struct { bool is_made, is_saved; uint64_t mark, version; } plan;
 
 static bool is_planned(uint64_t mark) { return plan.is_made && plan.mark == mark && plan.version == pieces_version(); }
@@ -25,7 +26,7 @@ static bool is_planned(uint64_t mark) { return plan.is_made && plan.mark == mark
 static int within(Device *device, int (*step)(Device *, Arena *, Bytes), Bytes size) {
   SPARE_CAPTURES;
   Arena *arena = &arenas[device->index];
-  Handle context = arena->context = arena->context ?: context_on(device->index);
+  Handle context = arena->context = arena->context ?: context_on(device);
   int result = context ? real.cuCtxPushCurrent_v2(context) : SUCCESS;
   if (!context || result != SUCCESS) return result;
   result = step(device, arena, size);
@@ -33,18 +34,17 @@ static int within(Device *device, int (*step)(Device *, Arena *, Bytes), Bytes s
   return result;
 }
 
+/* Run a step on every device, and stop at the first error. */
 static int everywhere(int (*step)(Device *, Arena *, Bytes), Bytes size) {
-  int result = SUCCESS;
-  for (uint64_t left = devices_in_use(); left && !result; left &= left - 1) {
-    Device *device = device_lock(__builtin_ctzll(left));
-    result = device_unlock_with(device, within(device, step, size));
-  }
-  return result;
+  int result;
+  FOR_EACH_DEVICE(device)
+    if ((result = within(device, step, size))) return device_unlock_with(device, result);
+  return SUCCESS;
 }
 
 static Bytes movable(const Device *device) {
   if (device->config->idle != SWAP || hindrance_on(device)) return 0;
-  bool has_context = device->created_contexts || arenas[device->index].context || context_primary_is_active(device->index);
+  bool has_context = device->created_contexts || arenas[device->index].context || driver_primary_is_active(device->index);
   return has_context ? pieces_movable(device->index) : 0;
 }
 
@@ -61,7 +61,7 @@ static int resizing(const Device *device) {
   return -(size >= needed + needed / 4 + SLAB);
 }
 
-/* By at most `most` bytes. A failure to pin leaves nothing movable, so what was pinned is given back. */
+/* Resize the arena by at most `most` bytes. If pinning fails, the hindrance makes movable() 0, so the arena shrinks again. */
 static int resize(Device *device, Arena *arena, Bytes most) {
   Bytes done = 0;
   for (int change; done < most && (change = resizing(device)); done += SLAB) {
@@ -111,17 +111,6 @@ static int finish_copies(Device *device, Arena *arena, Bytes unused) {
   return result;
 }
 
-/* Whether `holds` for any device. */
-static bool anywhere(bool (*holds)(const Device *)) {
-  bool found = false;
-  for (uint64_t left = devices_in_use(); left && !found; left &= left - 1) {
-    Device *device = device_lock(__builtin_ctzll(left));
-    found = holds(device);
-    device_unlock(device);
-  }
-  return found;
-}
-
 static bool must_resize(const Device *device) { return resizing(device); }
 static bool lacks_ram(const Device *device) { return arenas[device->index].size < movable(device); }
 static bool has_movable(const Device *device) { return movable(device); }
@@ -139,25 +128,25 @@ static void mention_what_stays(Device *device) {
 
 bool swap_can_prepare(uint64_t mark) {
   devices_visit(mention_what_stays);
-  if (anywhere(must_resize)) return true;
-  return !(is_planned(mark) && plan.is_saved) && anywhere(has_movable) && !anywhere(lacks_ram);
+  if (devices_any(must_resize)) return true;
+  return !(is_planned(mark) && plan.is_saved) && devices_any(has_movable) && !devices_any(lacks_ram);
 }
 
 int swap_prepare(uint64_t mark) {
   backing_collect();
-  if (anywhere(must_resize)) return everywhere(resize, SLAB);
+  if (devices_any(must_resize)) return everywhere(resize, SLAB);
   int result = make_plan(mark) ?: everywhere(begin_saving, BATCH);
   int finished = everywhere(finish_copies, 0);
-  plan.is_saved = !anywhere(has_unsaved);
+  plan.is_saved = !devices_any(has_unsaved);
   return result ?: finished;
 }
 
 int swap_begin(uint64_t mark) {
   backing_collect();
-  return everywhere(resize, UNLIMITED) ?: anywhere(lacks_ram) || !anywhere(has_movable) ? NOT_READY : make_plan(mark);
+  return everywhere(resize, UNLIMITED) ?: devices_any(lacks_ram) || !devices_any(has_movable) ? NOT_READY : make_plan(mark);
 }
 
-/* A piece that failed to leave counts as OUT all the same, so that its mappings and its data are put back. */
+/* A piece is marked OUT even if unmapping it fails half way, so that swap_in restores its mappings and its data. */
 static int take_off(Device *device, Arena *arena, Bytes most) {
   (void)arena;
   FOR_EACH_PIECE(piece, device) {
@@ -173,7 +162,7 @@ static int take_off(Device *device, Arena *arena, Bytes most) {
 
 /* The next batch is copied while this one is unmapped. */
 int swap_out_some(void) {
-  if (!anywhere(has_leavers)) return NOT_READY;
+  if (!devices_any(has_leavers)) return NOT_READY;
   return everywhere(finish_copies, 0) ?: everywhere(begin_saving, BATCH) ?: everywhere(take_off, UNMAPPING_BATCH);
 }
 
@@ -190,7 +179,7 @@ static int bring_back(Device *device, Arena *arena, Bytes most) {
   return SUCCESS;
 }
 
-/* A failure shows again when the rest is brought back. */
+/* An error is ignored here, because swap_in tries the same piece again and reports it. */
 void swap_in_some(Device *device, Bytes most) { within(device, bring_back, most); }
 
 int swap_in(void) {

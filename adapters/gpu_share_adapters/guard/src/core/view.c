@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/room.h"
 #include "core/supervisor.h"
-#include "core/device.h"
 
 static pid_t parent_of(pid_t pid) {
   char text[512] = "", *end;
@@ -61,12 +61,6 @@ static bool recall_card(const char *uuid, View *view) {
   return true;
 }
 
-/* As room_may_grow, for a process that may be another, or may not have started CUDA. */
-static bool may_grow(const Config *config, const Slot *slot, Bytes cap) {
-  const struct ConfigPage *page = reservation_page(config);
-  return page && (slot ? slot->claim < cap : page->members->managed || reservation_is_pending(page));
-}
-
 bool view_of_card(const char *uuid, int nvml_index, View *view) {
   const Config *config = config_now();
   const char *cards = reservation_cards(config);
@@ -82,6 +76,6 @@ bool view_of_card(const char *uuid, int nvml_index, View *view) {
   if (cap == UNLIMITED) return false;
   Bytes room = cap - (slot ? slot->held + slot->held_back : 0);
   for (int i = 0; i < limits.job_count; i++) room = lower(room, limits.jobs[i].limit - job_use(config, limits.jobs[i].folder, card.words));
-  *view = (View){cap, higher(limits.unified || may_grow(config, slot, cap) ? room : lower(room, view->free), 0)};
+  *view = (View){cap, higher(limits.unified || room_would_wait(config, slot, cap) ? room : lower(room, view->free), 0)};
   return true;
 }

@@ -57,8 +57,7 @@ static int finish(const Claim *claim, int result, const Handle *array, int (*des
       return device_unlock_with(claim->device, budget_refuse(claim->device));
     }
   }
-  device_unlock(claim->device);
-  return result;
+  return device_unlock_with(claim->device, budget_note_answer(claim->device, claim->size, result));
 }
 
 int cuArrayCreate_v2(Handle *array, const ArrayShape *shape) {

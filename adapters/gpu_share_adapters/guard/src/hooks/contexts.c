@@ -46,12 +46,12 @@ static bool confirm_context(Device *device, Bytes used, Handle context) {
 }
 
 int cuDevicePrimaryCtxRetain(Handle *context, int index) {
-  Device *device = context_primary_is_active(index) ? NULL : device_lock(index);
+  Device *device = driver_primary_is_active(index) ? NULL : device_lock(index);
   if (!device) return real.cuDevicePrimaryCtxRetain(context, index);
-  bool is_new = !context_primary_is_active(index); /* another thread may have been first */
+  bool is_new = !driver_primary_is_active(index); /* another thread may have been first */
   if (is_new && !claim_context(device)) return device_unlock_with(device, budget_refuse(device));
   Bytes used = device_used(device);
-  int result = real.cuDevicePrimaryCtxRetain(context, index);
+  int result = budget_note_answer(device, UNKNOWN_SIZE, real.cuDevicePrimaryCtxRetain(context, index));
   if (is_new && result == SUCCESS && !confirm_context(device, used, *context)) {
     cuDevicePrimaryCtxRelease_v2(index);
     result = budget_refuse(device);
@@ -67,6 +67,7 @@ int cuDevicePrimaryCtxReset_v2(int index) { return context_end_primary(real.cuDe
 
 static int created(Device *device, int result, const Handle *context) {
   if (!device) return result;
+  budget_note_answer(device, UNKNOWN_SIZE, result);
   if (result == SUCCESS && table_put((Entry){.kind = CONTEXT, .key = (uintptr_t)*context, .device = (uint8_t)device->index})) {
     Bytes used = device_used(device);
     device->created_contexts++;

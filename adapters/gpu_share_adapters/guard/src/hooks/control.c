@@ -8,6 +8,7 @@
 #include "core/activity.h"
 #include "core/attendant.h"
 #include "core/backing.h"
+#include "core/budget.h"
 #include "core/caches.h"
 #include "core/hindrance.h"
 #include "core/locks.h"
@@ -29,7 +30,7 @@ typedef struct { int64_t total, limit, used, job_used, job_limit, measured, refu
 
 EXPORT int gpu_share_attach_v1(const char *folder, const char *programs);
 EXPORT int gpu_share_state_v1(int index, State *state);
-EXPORT bool gpu_share_awaits_room_v1(int index);
+EXPORT bool gpu_share_awaits_room_v1(int index), gpu_share_settle_refusal_v1(int index);
 EXPORT bool gpu_share_is_away_v1(void), gpu_share_memory_if_away_v1(int index, size_t *available, size_t *total);
 EXPORT void gpu_share_hold_back_v1(int index, int64_t size);
 EXPORT void gpu_share_note_need_v1(int index, int64_t size);
@@ -127,10 +128,12 @@ int gpu_share_state_v1(int index, State *state) {
 /* Whether the process would wait for room on this card. It may be parked then, and NVML would not answer it. */
 bool gpu_share_awaits_room_v1(int index) {
   Device *device = lock_if_known(index);
-  if (!device) return reservation_is_pending(reservation_page(config_now()));
-  bool awaits = room_may_grow(device) || (device->reserving_job && room_is_idle());
-  device_unlock(device);
-  return awaits;
+  return device ? device_unlock_with(device, room_may_grow(device)) : room_would_wait(config_now(), NULL, 0);
+}
+
+bool gpu_share_settle_refusal_v1(int index) {
+  Device *device = lock_if_known(index);
+  return device && device_unlock_with(device, budget_settle(device));
 }
 
 /* Whether the process has left the card, or is about to. */

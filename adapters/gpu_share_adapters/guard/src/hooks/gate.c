@@ -15,10 +15,9 @@
 
 static void *targets[MOST_THUNKS];
 static uint8_t tells[MOST_THUNKS], roles[MOST_THUNKS];
-static atomic_bool is_special[MOST_THUNKS]; /* it tells something, or is being ordered */
 static const Question *asks[MOST_THUNKS];
 static int used;
-static bool counts, orders;
+static bool counts, may_park, orders; /* under GATE_LOCK */
 
 /* NULL, with a driver's code in `failure`, if the process cannot be woken. */
 __attribute__((noinline, cold)) static Caller *enter_slowly(int *failure) {
@@ -29,7 +28,8 @@ __attribute__((noinline, cold)) static Caller *enter_slowly(int *failure) {
   return who;
 }
 
-__attribute__((noinline, cold)) static int pass_specially(ANY_PARAMETERS, uint64_t index) {
+/* For a call that is being ordered, or that may hinder parking. */
+__attribute__((noinline)) static int call_specially(ANY_PARAMETERS, uint64_t index) {
   if (roles[index]) return ordering_pass(ANY_ARGUMENTS, targets[index], roles[index]);
   if (tells[index] == SHARES_HANDLE) {
     word1 = piece_translate(word1, true);
@@ -49,18 +49,20 @@ static inline uint64_t index_in(double bits) {
 }
 
 /* The usual case calls nothing before the driver, so the arguments stay in their registers. */
-static inline int work(ANY_PARAMETERS, uint64_t index) {
+__attribute__((always_inline)) static inline int count_as_work(ANY_PARAMETERS, uint64_t index, bool is_special) {
   int failure;
   Caller *who = activity_lane();
   if (!(activity_has_lane() && activity_enter(who)) && !(who = enter_slowly(&failure))) return failure;
-  bool special = atomic_load_explicit(&is_special[index], memory_order_relaxed);
-  int result = special ? pass_specially(ANY_ARGUMENTS, index) : ((int (*)(ANY_PARAMETERS))targets[index])(ANY_ARGUMENTS);
+  int result = is_special ? call_specially(ANY_ARGUMENTS, index) : ((int (*)(ANY_PARAMETERS))targets[index])(ANY_ARGUMENTS);
   activity_leave(who);
   return result;
 }
 
+static int work(ANY_PARAMETERS, double index_bits) { return count_as_work(ANY_ARGUMENTS, index_in(index_bits), false); }
+static int work_specially(ANY_PARAMETERS, double index_bits) { return count_as_work(ANY_ARGUMENTS, index_in(index_bits), true); }
+
 /* A question that a parked process cannot answer wakes it, as work does. */
-__attribute__((noinline)) static int ask(ANY_PARAMETERS, double index_bits) {
+static int ask(ANY_PARAMETERS, double index_bits) {
   uint64_t index = index_in(index_bits);
   const Question *question = asks[index];
   Caller *who = activity_has_lane() ? activity_lane() : (activity_take_lane(), activity_caller());
@@ -68,24 +70,38 @@ __attribute__((noinline)) static int ask(ANY_PARAMETERS, double index_bits) {
   int result;
   while (found == GATE_IS_OPEN && !activity_enter_to_ask(who)) found = questions_recall(question, (uintptr_t[]){word0, word1, word2}, &result);
   if (found == ANSWERED) return result;
-  result = found == MUST_WAKE ? work(ANY_ARGUMENTS, index) : ((int (*)(ANY_PARAMETERS))targets[index])(ANY_ARGUMENTS);
+  result = found == MUST_WAKE ? work(ANY_ARGUMENTS, index_bits) : ((int (*)(ANY_PARAMETERS))targets[index])(ANY_ARGUMENTS);
   if (found == GATE_IS_OPEN) activity_leave_asked(who);
   if (question_changes_context(question)) questions_note_context();
   return result;
 }
 
-static int pass(ANY_PARAMETERS, double index_bits) {
-  uint64_t index = index_in(index_bits);
-  return asks[index] ? ask(ANY_ARGUMENTS, index_bits) : work(ANY_ARGUMENTS, index);
+/* TensorFlow and JAX ask every few seconds whether their streams are done, even when they have nothing to do. So the
+ * question counts as work only if the answer is no. */
+static int poll_stream(ANY_PARAMETERS, double index_bits) {
+  int result = ask(ANY_ARGUMENTS, index_bits);
+  return result == NOT_READY ? work_specially(ANY_ARGUMENTS, index_bits) : result;
 }
 
-/* What hinders parking is noted in every process, since apply() may turn parking on later. */
-static void route(int index) {
-  bool is_ordered = orders && roles[index];
-  is_special[index] = tells[index] || is_ordered;
-  if (counts || is_ordered || (tells[index] && tells[index] != MAY_START_NCCL)) thunk_detour(index);
-  else thunk_lead_to(index, targets[index]);
+/* A new thread retains the primary context when it chooses its GPU. If that context exists, no memory is touched. */
+static int retain_context(ANY_PARAMETERS, double index_bits) {
+  return driver_primary_is_active((int)word1) ? real.cuDevicePrimaryCtxRetain((Handle *)word0, (int)word1) : work(ANY_ARGUMENTS, index_bits);
 }
+
+/* Frameworks ask several questions for each launch, so those go straight to the driver wherever they can. Only a
+ * checkpoint locks the driver. A swapped process needs our answer only for its free memory.
+ * Calls that hinder parking are noted in every process, since apply() may turn parking on later. */
+static void *route_of(int index) {
+  const Question *question = asks[index];
+  if (question && question->answering == POLLS_STREAM) return counts ? poll_stream : orders ? work_specially : targets[index];
+  if (counts && question && (may_park || question->answering == FREE_MEMORY)) return ask;
+  if (question && question->answering != WORKS) return targets[index];
+  if (counts && !may_park && targets[index] == (void *)cuDevicePrimaryCtxRetain) return retain_context;
+  if ((orders && roles[index]) || (tells[index] && (counts || tells[index] != MAY_START_NCCL))) return work_specially;
+  return counts ? work : targets[index];
+}
+
+static void route(int index) { thunk_lead_to(index, route_of(index)); }
 
 static int add(const char *name, void *target, const Question *question, bool has_hook) {
   roles[used] = ordering_role_of(name, has_hook);
@@ -101,7 +117,6 @@ void gate_open(void) {
 #define HOOK(symbol, ...) (void *)symbol,
   static const char names[] = HOOKS(NAME) OTHER_EXPORTS(NAME);
   static void *const hooks[] = {HOOKS(HOOK)};
-  thunks_detour_by(pass);
   for (const char *name = names; *name; name += strlen(name) + 1) {
     void *drivers = driver_export(name);
     bool has_hook = drivers && used < (int)(sizeof hooks / sizeof *hooks);
@@ -116,10 +131,14 @@ void gate_open(void) {
 }
 
 void gate_count_if_wanted(void) {
-  if (!config_now()->idle && !config_now()->may_borrow) return;
-  if (!counts) questions_follow_contexts();
+  const Config *config = config_now();
+  if (!config->idle && !config->may_borrow) return;
+  if (config->idle == PARK) questions_follow_contexts();
   lock(GATE_LOCK);
-  for (int index = counts ? used : 0; counts = true, index < used; index++) route(index);
+  bool changes = !counts || (config->idle == PARK && !may_park);
+  counts = true;
+  may_park |= config->idle == PARK;
+  for (int index = 0; changes && index < used; index++) route(index);
   unlock(GATE_LOCK);
 }
 

@@ -47,7 +47,7 @@ static void mind_newer(size_t hook, void **function, int version, uint64_t flags
 
 /* As with hooks, the function must be exactly the version whose parameters we know. */
 static const Question *question_for(const char *name, void *function) {
-  const Question *found = question_if_moves_context(name);
+  const Question *found = question_in_any_version(name);
   for (const Question *question = questions; question->symbol; question++)
     if (!strcmp(name, question->name) && function == driver_function(name, question->version, LEGACY_STREAM)) found = question;
   return found;

@@ -1,13 +1,14 @@
 /* The calls that matter to the order of kernels. The gate leads them here only while priorities on a card differ. */
 #include <string.h>
 
+#include "core/durations.h"
 #include "core/precedence.h"
 #include "hooks/hooks.h"
 
 enum { LAUNCHES = 1, LAUNCHES_AS_CONFIGURED, LAUNCHES_GRAPH, LAUNCHES_SOMEHOW, SYNCHRONISES, COPIES, POLLS, ON_THREADS_STREAM = 16 };
 
 /* How CUlaunchConfig begins. */
-typedef struct { unsigned shape[7]; Handle stream; } LaunchConfig;
+typedef struct { unsigned grid[3], block[3], shared_memory; Handle stream; } LaunchConfig;
 
 static bool begins(const char *name, const char *beginning) { return !strncmp(name, beginning, strlen(beginning)); }
 
@@ -32,10 +33,13 @@ int ordering_pass(ANY_PARAMETERS, void *target, uint8_t role) {
   bool is_per_thread = role & ON_THREADS_STREAM;
   role &= ON_THREADS_STREAM - 1;
   if (role <= LAUNCHES_SOMEHOW) {
-    Handle stream = role == LAUNCHES ? (Handle)word8 : role == LAUNCHES_GRAPH ? (Handle)word1 : NULL;
-    if (role == LAUNCHES_AS_CONFIGURED && word0) stream = ((const LaunchConfig *)word0)->stream;
-    LaunchKind kind = role == LAUNCHES_SOMEHOW ? OTHER_LAUNCH : role == LAUNCHES_GRAPH ? GRAPH_LAUNCH : KERNEL_LAUNCH;
-    precedence_before_launch(kind, is_per_thread ? PER_THREAD(stream) : stream);
+    LaunchConfig how = {0};
+    if (role == LAUNCHES) how = (LaunchConfig){.grid = {(unsigned)word1, (unsigned)word2, (unsigned)word3}, .stream = (Handle)word8};
+    if (role == LAUNCHES_AS_CONFIGURED && word0) how = *(const LaunchConfig *)word0;
+    if (role == LAUNCHES_GRAPH) how.stream = (Handle)word1;
+    Handle work = (Handle)(role == LAUNCHES_AS_CONFIGURED ? word1 : word0);
+    uint64_t kind = role == LAUNCHES_SOMEHOW ? 0 : durations_kind(work, (uint64_t)how.grid[0] * how.grid[1] * how.grid[2]);
+    precedence_before_launch(kind, is_per_thread ? PER_THREAD(how.stream) : how.stream);
   }
   int device = role == SYNCHRONISES || role == COPIES ? precedence_before_wait() : -1;
   int result = ((int (*)(ANY_PARAMETERS))target)(ANY_ARGUMENTS);

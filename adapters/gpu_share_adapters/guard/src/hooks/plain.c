@@ -14,8 +14,7 @@ static bool claim(Device *device, size_t size) { return budget_claim(device, rou
 
 static int finish(Device *device, int result, const Address *address, Bytes size, bool managed) {
   if (result == SUCCESS && address && size) block_add(device, POINTER, *address, footprint(size), managed);
-  device_unlock(device);
-  return result;
+  return device_unlock_with(device, managed ? result : budget_note_answer(device, size, result));
 }
 
 int cuMemAlloc_v2(Address *address, size_t size) {
@@ -46,7 +45,7 @@ int cuMemAllocPitch_v2(Address *address, size_t *pitch, size_t width, size_t hei
   if (unified || is_backed) *pitch = row;
   int result = unified ? real.cuMemAllocManaged(address, size, ATTACH_GLOBAL)
                        : is_backed ? SUCCESS : real.cuMemAllocPitch_v2(address, pitch, width, height, element);
-  return finish(device, result, address, result == SUCCESS ? product(*pitch, height) : 0, unified);
+  return finish(device, result, address, result == SUCCESS ? product(*pitch, height) : bounded(size), unified);
 }
 
 int cuMemFree_v2(Address address) {

@@ -86,8 +86,7 @@ static int allocate(const Request *request) {
       return device_unlock_with(device, budget_refuse(device));
     }
   }
-  device_unlock(device);
-  return result;
+  return device_unlock_with(device, budget_note_answer(device, size, result));
 }
 
 int cuMemAllocAsync(Address *address, size_t size, Handle stream) {

@@ -57,7 +57,12 @@ static bool is_lenient(const Config *config) {
   return config->lenient || (!config->strict && *strict && (strchr("fF0nN", *strict) || !strcasecmp(strict, "off")));
 }
 
+static atomic_bool is_mistake_told;
+EXPORT void gpu_share_note_mistake_told_v1(void);
+void gpu_share_note_mistake_told_v1(void) { is_mistake_told = true; }
+
 static int check_pages(const Config *config) {
+  if (config->mistake && is_mistake_told) return NOT_PERMITTED;
   if (config->mistake) return say(NOT_PERMITTED, "%.*s", (int)field_length(config->mistake), config->mistake);
   return config->fault ? say(is_lenient(config) ? SUCCESS : NOT_PERMITTED, "%s", config->fault) : SUCCESS;
 }

@@ -65,11 +65,12 @@ int cuMemCreate(uint64_t *handle, size_t size, const Placement *placement, uint6
   Device *device = placement ? device_lock(location_device(placement->location, placement->type)) : NULL;
   if (!device) return real.cuMemCreate(handle, size, placement, flags);
   if (!budget_claim(device, bounded(size))) return device_unlock_with(device, budget_refuse(device));
-  int result = create(device, handle, size, placement, flags);
+  int result = budget_note_answer(device, bounded(size), create(device, handle, size, placement, flags));
   Memory *memory = result == SUCCESS ? malloc(sizeof *memory) : NULL;
   if (memory) {
     *memory = (Memory){.references = 1, .device = device->index, .size = bounded(size)};
     device->counted += memory->size;
+    device->has_handles = true;
     add_handle(memory, *handle);
   }
   device_unlock(device);

@@ -72,3 +72,17 @@ int driver_synchronize(Handle context) {
   real.cuCtxPopCurrent_v2(&context);
   return result;
 }
+
+bool driver_primary_is_active(int device) {
+  unsigned flags;
+  int active = 0;
+  return real.cuDevicePrimaryCtxGetState(device, &flags, &active) == SUCCESS && active;
+}
+
+/* Retaining is the only way to learn the handle. */
+Handle driver_primary(int device) {
+  Handle context;
+  if (!driver_primary_is_active(device) || real.cuDevicePrimaryCtxRetain(&context, device)) return NULL;
+  real.cuDevicePrimaryCtxRelease_v2(device);
+  return context;
+}

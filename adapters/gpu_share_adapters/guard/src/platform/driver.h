@@ -150,6 +150,7 @@ typedef struct {
   X(cuCtxGetDevice, int *) \
   X(cuCtxGetId, Handle, uint64_t *) \
   X(cuEventCreate, Handle *, unsigned) \
+  X(cuEventElapsedTime, float *, Handle, Handle) \
   X(cuEventQuery, Handle) \
   X(cuEventRecord, Handle, Handle) \
   X(cuFuncGetAttribute, int *, int, Handle) \
@@ -203,6 +204,10 @@ int64_t driver_threads(int device);
 Handle driver_context(void);
 int driver_device(void);
 int driver_stream_device(Handle stream);
+bool driver_primary_is_active(int device);
+/* A device's primary context, or NULL if it is not active. The caller must keep the program from releasing it
+ * meanwhile, as holding the device's lock does. */
+Handle driver_primary(int device);
 /* Wait for the kernels of one context. Returns a driver's code. */
 int driver_synchronize(Handle context);
 

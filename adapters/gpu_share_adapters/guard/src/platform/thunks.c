@@ -8,23 +8,20 @@
 #include "platform/driver.h"
 #include "platform/exports.h"
 
-enum { THUNK_SIZE = 32, DETOUR_OFFSET = 16 };
+enum { THUNK_SIZE = 32 };
 
-__attribute__((used)) void *_Atomic thunk_routes[MOST_THUNKS], *thunk_detour_function;
+__attribute__((used)) void *_Atomic thunk_routes[MOST_THUNKS];
 __attribute__((visibility("hidden"))) extern char thunks[];
 __attribute__((visibility("hidden"))) extern const ElfW(Ehdr) __ehdr_start;
 
-/* Each half of a thunk begins with the mark that lets it be jumped to where the processor checks that. */
+/* A thunk begins with the landing mark for indirect jumps (CET, BTI). It then puts its index in the register of a third
+ * floating-point argument, which no function of the driver has, and jumps to its route. */
 #if defined(__x86_64__)
-#define THUNK \
-  "endbr64\n jmp *thunk_routes+8*thunk_index(%rip)\n" \
-  ".balign 16\n endbr64\n movl $thunk_index, %r11d\n jmp thunks_detour\n"
-#define DETOUR "movq %r11, %xmm2\n jmp *thunk_detour_function(%rip)\n"
+#define THUNK "endbr64\n movl $thunk_index, %r11d\n movq %r11, %xmm2\n jmp *thunk_routes+8*thunk_index(%rip)\n"
 #elif defined(__aarch64__)
 #define THUNK \
-  "hint 34\n adrp x16, thunk_routes+8*thunk_index\n ldr x16, [x16, :lo12:thunk_routes+8*thunk_index]\n br x16\n" \
-  "hint 34\n mov x17, thunk_index\n b thunks_detour\n"
-#define DETOUR "fmov d2, x17\n adrp x16, thunk_detour_function\n ldr x16, [x16, :lo12:thunk_detour_function]\n br x16\n"
+  "hint 34\n mov x17, thunk_index\n fmov d2, x17\n" \
+  "adrp x16, thunk_routes+8*thunk_index\n ldr x16, [x16, :lo12:thunk_routes+8*thunk_index]\n br x16\n"
 #else
 #error "the guard needs x86-64 or aarch64"
 #endif
@@ -34,14 +31,11 @@ __attribute__((visibility("hidden"))) extern const ElfW(Ehdr) __ehdr_start;
 __asm__(".pushsection .text\n"
         ".macro one_thunk\n" THUNK ".balign 32\n.set thunk_index, thunk_index+1\n.endm\n"
         ".set thunk_index, 0\n.balign 32\nthunks:\n" HOOKS(NAMED_HOOK) OTHER_EXPORTS(NAMED)
-        ".rept 3072-thunk_index\none_thunk\n.endr\n"
-        "thunks_detour:\n" DETOUR ".popsection\n");
+        ".rept 3072-thunk_index\none_thunk\n.endr\n.popsection\n");
 _Static_assert(MOST_THUNKS == 3072, "as in the assembly");
 
 void *thunk_address(int index) { return thunks + index * THUNK_SIZE; }
 void thunk_lead_to(int index, void *target) { thunk_routes[index] = target; }
-void thunk_detour(int index) { thunk_routes[index] = thunks + index * THUNK_SIZE + DETOUR_OFFSET; }
-void thunks_detour_by(int (*function)(ANY_PARAMETERS, double)) { thunk_detour_function = (void *)function; }
 
 static ElfW(Sym) *own_symbols(uintptr_t base) {
   const ElfW(Dyn) *entry = _DYNAMIC;

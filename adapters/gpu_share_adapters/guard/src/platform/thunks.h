@@ -1,4 +1,4 @@
-/* A thunk stands before each of the driver's functions. It is one jump: to its target, or by a detour. */
+/* A thunk stands before each of the driver's functions. It is one jump, whose target can be changed at any time. */
 #pragma once
 #include <stdint.h>
 
@@ -13,9 +13,7 @@ enum { MOST_THUNKS = 3072 };
 
 /* The first thunks are exported under the driver's names, in the order of HOOKS and OTHER_EXPORTS. */
 void *thunk_address(int index);
+/* A target that serves many thunks can take (ANY_PARAMETERS, double). The bits of that last argument are `index`. */
 void thunk_lead_to(int index, void *target);
-/* Lead it to the function that `thunks_detour_by` has named, which gets the bits of `index` after the arguments. */
-void thunk_detour(int index);
-void thunks_detour_by(int (*function)(ANY_PARAMETERS, double index));
 /* Make the first `count` thunks that have no target unknown to dlsym, as they are in the driver behind. */
 void thunks_hide(void *const *targets, int count);
