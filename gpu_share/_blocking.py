@@ -40,6 +40,14 @@ def block(error: Exception) -> None:
         _import_hook.before_import(framework, _raise_if_blocked)
 
 
+def note_told() -> None:
+    """The error has been printed, so the guard is not to repeat it when it refuses this process."""
+    if _env.JOB in _changed:
+        from gpu_share_adapters.guard import _library
+
+        _library.note_mistake_told()
+
+
 def lift() -> None:
     """Undo `block`, because the settings have been corrected."""
     global _error

@@ -10,7 +10,7 @@ KIB, MIB, GIB, TIB = (1 << shift for shift in (10, 20, 30, 40))
 LARGEST = 1024 * TIB
 LONGEST_TEXT = 4096
 #: In the source of a limit that was `auto`, this stands before the reason for its figure.
-LEARNED = "; auto: "
+LEARNED = ", which chose "
 
 _UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _NUMBER = r"([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"

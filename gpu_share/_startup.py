@@ -150,6 +150,7 @@ def _block(error: Exception) -> Exception:
     error = _ours(error)
     _blocking.block(error)
     _say(f"this program and its children get no GPU: {error}")
+    _blocking.note_told()
     _prepared = not _is_strict()
     return error
 

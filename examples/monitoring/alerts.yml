@@ -41,7 +41,7 @@ groups:
           severity: warning
         annotations:
           summary: "Jobs of {{ $labels.label }} have been waiting for room for 30 minutes"
-          description: "`gpu-share status` shows who holds it. Idle workers can give it back with `--idle park`."
+          description: "`gpu-share status` shows who holds it. Idle workers can give it back with `--idle swap`."
 
       - alert: GpuShareMemoryOutside
         expr: gpu_share_card_outside_bytes / gpu_share_card_total_bytes > 0.25

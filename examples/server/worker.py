@@ -14,7 +14,7 @@ from PIL import Image
 
 WINDOW = 31
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# It stands for a model: it stays on the card while the worker rests, and moves to host RAM when it is parked.
+# It stands for a model: it stays on the card while the worker rests, and moves to host RAM when it is swapped.
 WEIGHTS = torch.empty(100 << 20, dtype=torch.uint8, device=DEVICE)
 
 

@@ -1,20 +1,24 @@
 """A batch's progress on stderr, and its summary as text or JSON."""
 
 import contextlib
+import logging
+import os
 import signal
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import get_args
 
+from gpu_share import _settings
 from gpu_share._batch.executor import Attempt
 from gpu_share._batch.scheduler import JobResult, Outcome, Scheduler
+from gpu_share._history.record import STATUS_MEANINGS
 from gpu_share._log import log
 from gpu_share._masking import mask
 from gpu_share._output import printable
-from gpu_share._sizes import mib
 
 _QUIET_SECONDS = 30
 _MOST_LISTED = 20
@@ -42,7 +46,7 @@ def _again(result: JobResult, rerun: Attempt | None) -> str:
         return ""
     if result.ending and result.ending.has_mps_fault:
         return "; it will run again with time slices"
-    return "; it will run again" + (" with more" if rerun.plan.memory != result.memory else "")
+    return "; it will run again" + (" with a larger cap" if rerun.plan.memory != result.memory else "")
 
 
 @contextlib.contextmanager
@@ -53,15 +57,15 @@ def _bar(batch: Scheduler) -> Iterator[Callable[[], None]]:
     bar = bars.Progress(
         bars.BarColumn(bar_width=20),
         bars.MofNCompleteColumn(),
-        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[left]}", style="progress.remaining"),
         bars.TextColumn("{task.description}", markup=False),
         console=Console(stderr=True),
         refresh_per_second=4,
     )
-    task = bar.add_task("", total=batch.total)
+    task = bar.add_task("", total=batch.total, left=_left(batch))
     bar.start()
     try:
-        yield lambda: bar.update(task, completed=batch.done, description=_doing(batch))
+        yield lambda: bar.update(task, completed=batch.done, description=_doing(batch), left=_left(batch))
     finally:
         with contextlib.suppress(OSError):  # after a hang-up the terminal is gone
             bar.stop()
@@ -83,8 +87,13 @@ def _lines(batch: Scheduler) -> Iterator[Callable[[], None]]:
     yield update
 
 
+def _left(batch: Scheduler) -> str:
+    seconds = batch.seconds_left()
+    return "-:--:--" if seconds is None else str(timedelta(seconds=round(seconds)))
+
+
 def _doing(batch: Scheduler) -> str:
-    waiting = f"; the next waits: {batch.executor.obstacle}" if batch.executor.obstacle else ""
+    waiting = f"; the next job waits: {batch.executor.obstacle}" if batch.executor.obstacle else ""
     paused = "" if batch.width else "; paused by gpu-share set"
     return f"{len(batch.running)} running, {batch.failed} failed{waiting}{paused}"
 
@@ -92,10 +101,11 @@ def _doing(batch: Scheduler) -> str:
 def summary(batch: Scheduler, folder: Path) -> str:
     """The failures, then the counts."""
     failed = [result for result in batch.results.values() if result.outcome == "failed"]
-    lines = [
-        f"line {result.job.line}: {_cause(result)}\n  {printable(mask(result.job.command), 100)}\n  log: {result.log}"
-        for result in failed[:_MOST_LISTED]
-    ]
+    lines = ["These jobs have failed:"] if failed else []
+    for result in failed[:_MOST_LISTED]:
+        command = printable(mask(result.job.command), 100)
+        what = command if _is_one_stream() else f"{_cause(result)}\n  {command}"
+        lines.append(f"line {result.job.line}: {what}\n  log: {result.log}")
     if failed[_MOST_LISTED:]:
         lines.append(f"and {len(failed) - _MOST_LISTED:,} more failures; --json lists all")
     counts = _counts(batch)
@@ -104,8 +114,15 @@ def summary(batch: Scheduler, folder: Path) -> str:
     if batch.has_failed_fast and counts["not_started"]:
         lines.append("Because of --fail-fast, no job was started after the first failure.")
     if not batch.complete:
-        lines.append("Add --resume to run only the jobs that have not succeeded.")
+        lines.append("To run only the jobs that have not succeeded, start the batch again with --resume.")
     return "\n".join(lines)
+
+
+def _is_one_stream() -> bool:
+    """Whether the summary's reader has seen each failure's cause already, on stderr."""
+    with contextlib.suppress(OSError):
+        return log.isEnabledFor(logging.WARNING) and os.path.sameopenfile(1, 2)
+    return False
 
 
 def as_json(batch: Scheduler, folder: Path) -> dict[str, object]:
@@ -142,12 +159,12 @@ def _cause(result: JobResult) -> str:
     how = f"exit status {ending.status}" + (f" from {ending.failed_step}" if ending.failed_step else "")
     if ending.status < 0:
         how = f"killed by signal {-ending.status} ({signal.strsignal(-ending.status)})"
-    if result.given_up:
-        return f"{how}, {result.given_up}"
     if ending.has_mps_fault:
         return f"{how}, after a fault that failed every client of its MPS server"
-    if not ending.refused:
-        return how
-    size, source = ending.refused_by or (0, "")
-    is_own = result.memory and (not size or source.startswith("--memory"))
-    return f"{how}, after its cap of {result.memory if is_own else f'{mib(size)} ({source})'} refused memory"
+    if why := ending.full_card or STATUS_MEANINGS.get(ending.status):
+        how += f"; {why}"
+    if refused := ending.refused_by:
+        # The account names the cap. Where that is the batch's own, its source says nothing new.
+        is_own = refused.source.startswith(("--memory", _settings.variable("job_limit")))
+        how += f"; {refused.account}" + ("" if is_own else f", set by {refused.source}")
+    return f"{how}; {result.given_up}" if result.given_up else how

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from gpu_share._batch.joblist import ListedJob
 from gpu_share._batch.plans import Ceiling, JobPlan
+from gpu_share._supervisor.outcome import Refused
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +49,13 @@ class AttemptEnding:
     cancelled: bool = False
     #: What the witness has written to its log.
     escapes: tuple[str, ...] = ()
-    #: If it failed after a refusal: the cap that refused it, in bytes and with its source.
-    refused_by: tuple[int, str] | None = None
+    refused_by: Refused | None = None
     #: The program that `status` is from, if the shell itself reported success.
     failed_step: str | None = None
     #: Whether it failed after a fault of its MPS server, which may have been another job's.
     has_mps_fault: bool = False
+    #: As in the supervisor's `Outcome`.
+    full_card: str = ""
 
 
 class Executor(Protocol):

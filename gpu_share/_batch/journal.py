@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpu_share._batch.joblist import ListedJob
 from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._job import batches
 from gpu_share._log import log
 from gpu_share._os.descriptors import try_lock
 
@@ -39,7 +40,7 @@ class Journal:
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             if not _lock(self._descriptor(".batch.lock")):
-                raise SettingsError(f"another batch is using {folder}; wait for it, or give other --logs")
+                raise SettingsError(_why_taken(folder))
             #: The keys of the jobs to skip.
             self.succeeded = self._begin()
         except OSError as error:
@@ -118,6 +119,17 @@ class Journal:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+def _why_taken(folder: Path) -> str:
+    """Waiting for a paused batch would never end."""
+    for _, state in batches.read_all():
+        if state.logs == os.path.realpath(folder) and state.activity == "paused":
+            return (
+                f"the batch that is using {folder} is paused; let it go on with "
+                f"`gpu-share set {state.id[:8]} --jobs N`, where N is how many jobs may run at once"
+            )
+    return f"another batch is using {folder}; wait for it, or give other --logs"
+
+
 def to_skip(folder: Path) -> set[str]:
     """The keys of the jobs that `--resume` would skip. Nothing is written."""
     path = folder / STATE
@@ -133,14 +145,15 @@ def read_state(path: Path) -> set[str]:
     """The keys of the jobs that succeeded in the last run, or in those that it resumed."""
     found, damaged = _successes(path)
     if damaged:
-        log.warning("passing over damaged lines in %s (%d); their jobs run again", path, damaged)
+        log.warning("%s has damaged lines (%d); their jobs run again", path, damaged)
     return {key for key, is_carried in found.items() if not is_carried}
 
 
 def _still_carried(path: Path) -> set[str]:
     if keys := {key for key, is_carried in _successes(path)[0].items() if is_carried}:
         log.info(
-            "skipping also the %d that succeeded before the last run, which did not come to them", len(keys)
+            "also skipping %d that succeeded in an earlier run, and that the last run did not reach",
+            len(keys),
         )
     return keys
 

@@ -25,7 +25,7 @@ from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import Request
 from gpu_share._ledger.folder import BusyError
 from gpu_share._log import log
-from gpu_share._os import stopping
+from gpu_share._os import mps, stopping
 from gpu_share._os.tree import Tree
 from gpu_share._settings import Settings
 from gpu_share._supervisor.link import CHECK_SECONDS, SupervisorLink
@@ -35,7 +35,10 @@ _LINGERING_SECONDS = 2 * stopping.GRACE_SECONDS
 
 
 class LocalExecutor:
-    """See `Executor`. Jobs start in `folder`, by default the current one."""
+    """See `Executor`. Jobs start in `folder`, by default the current one.
+
+    The history names each job's log, unless that is only a temporary file.
+    """
 
     def __init__(
         self,
@@ -44,11 +47,12 @@ class LocalExecutor:
         policy: str = "spread",
         environ: Mapping[str, str] = os.environ,
         folder: str | None = None,
+        logs_are_temporary: bool = False,
     ) -> None:
         self.obstacle = ""
         self._environ, self._policy, self._folder = dict(environ), policy, folder
         self._inside = _ledger.rejoin(environ)
-        self._settings = settings
+        self._settings, self._logs_are_temporary = settings, logs_are_temporary
         self._needs = weakref.WeakKeyDictionary[JobPlan, Request | None]()
         self._round_robin = RoundRobin()
         self._admission: Admission | None = None
@@ -172,16 +176,21 @@ class LocalExecutor:
             self._supervisor = None
 
     def _spec(self, attempt: Attempt) -> JobSpec:
+        log_file = "" if self._logs_are_temporary else str(attempt.log.absolute())
+        common = JobSpec(attempt.plan.settings, attempt.job.command, reserve=False, log_file=log_file)
         if not attempt.job.uses_gpu:
             environ = self._environ | visibility.nothing(_devices.everything())
             plan = attempt.plan.without_mps() if attempt.plan.settings.mps else attempt.plan
-            return JobSpec(plan.settings, attempt.job.command, environ, reserve=False, uses_gpu=False)
+            return replace(common, settings=plan.settings, environ=environ, uses_gpu=False)
         self.check(attempt.plan)
         need = self._needs[attempt.plan]
         if need and not any(need.sizes.values()):
             dealt = self._round_robin.deal(attempt, (card.uuid for card in need.sizes))
             need = replace(need, sizes={card: 0 for card in need.sizes if card.uuid == dealt})
-        return JobSpec(attempt.plan.settings, attempt.job.command, self._environ, reserve=False, need=need)
+        # Any program joins a daemon that is provided. In exclusive mode there is no other way onto the card.
+        is_kept_away = attempt.plan.avoids_mps and need and not any(card.exclusive for card in need.sizes)
+        environ = self._environ | ({mps.PIPE_FOLDER: os.devnull} if is_kept_away else {})
+        return replace(common, environ=environ, need=need)
 
     def _has_waited_for_others(self, seconds: float) -> bool:
         """A wait behind the batch's own jobs is its ordinary course, so the clock runs only while none runs."""
@@ -253,5 +262,6 @@ class LocalExecutor:
             escapes=tuple(outcome.escapes),
             refused_by=outcome.refused_by,
             has_mps_fault=bool(outcome.mps_fault),
+            full_card=outcome.full_card,
             failed_step=hidden.program if hidden else None,
         )

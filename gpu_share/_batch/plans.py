@@ -1,6 +1,5 @@
 """The settings of each job, and larger ones for a job that hit its cap."""
 
-import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from gpu_share._settings import Given, Settings, auto, values
 from gpu_share._sizes import MIB, Amount, Limit
 
 _RERUN = "the rerun of --retry-oom"
+_AFTER_FAULT = "the rerun after a fault under MPS"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,12 @@ class JobPlan:
 
     def without_mps(self) -> "JobPlan":
         """The same plan with time slices."""
-        return self.with_flag("mps", "false", "the rerun after a fault under MPS")
+        return self.with_flag("mps", "false", _AFTER_FAULT)
+
+    @property
+    def avoids_mps(self) -> bool:
+        """Whether it comes from `without_mps`."""
+        return _settings.source(self.settings, "mps") == _AFTER_FAULT
 
     @property
     def figures(self) -> list[tuple[int, str, str]]:
@@ -94,21 +99,14 @@ class Planner:
             text = _twice(field, limit, ceiling)
             grown = grown or text is not None
             flags[field] = Given(text or _spelt(field, limit), _RERUN)
+        # The doubled limit is a flag, and a flag wins over any override. So the overrides become flags too.
         for field in _caps.FIELDS:
-            # The doubled limit is a flag, and a flag wins over any override. So the overrides become flags too.
             written = _overrides(self.written(job).settings, field)
             for program, now in _overrides(plan.settings, field).items():
-                if auto.is_auto(written.get(program, now)):  # `auto` raises it after a refusal
-                    flags[f"{field}__{program}"] = Given(written[program], _RERUN)
-                    continue
-                with contextlib.suppress(ValueError):  # a mistake stays, for that program to report
-                    is_ratio = field == "memory_fraction"
-                    limit = (
-                        Limit.everywhere(Amount(ratio=values.fraction(now))) if is_ratio else auto.limit(now)
-                    )
-                    now = _twice(field, limit, ceiling) or now
-                flags[f"{field}__{program}"] = Given(now, _RERUN)
+                text = _larger_override(field, written.get(program, now), now, ceiling)
+                flags[f"{field}__{program}"] = Given(text, _RERUN)
         larger_plan = self._with_figures(job, self._load(job, flags))
+        larger_plan = larger_plan.without_mps() if plan.avoids_mps else larger_plan
         steps = [[_overrides(each.settings, field) for field in _caps.FIELDS] for each in (plan, larger_plan)]
         return larger_plan if grown or steps[0] != steps[1] else None
 
@@ -146,6 +144,18 @@ def _overrides(settings: Settings, field: str) -> dict[str, str]:
     return {
         program: text for _, program, text, _ in reversed(_settings.reachable(settings, field)) if program
     }
+
+
+def _larger_override(field: str, written: str, now: str, ceiling: Ceiling) -> str:
+    """`auto` raises itself after a refusal. A mistake stays, for that program to report."""
+    if auto.is_auto(written):
+        return written
+    try:
+        is_ratio = field == "memory_fraction"
+        limit = Limit.everywhere(Amount(ratio=values.fraction(now))) if is_ratio else auto.limit(now)
+    except ValueError:
+        return now
+    return _twice(field, limit, ceiling) or now
 
 
 def _twice(field: str, limit: Limit, ceiling: Ceiling) -> str | None:

@@ -1,12 +1,15 @@
 """Lets `status`, `set` and `cancel` reach a running batch."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from gpu_share import _ledger
 from gpu_share._batch.scheduler import Scheduler
+from gpu_share._history.record import storable
 from gpu_share._job.batches import BatchFolder, BatchState, Order
 from gpu_share._log import log
 from gpu_share._masking import mask
@@ -16,7 +19,7 @@ from gpu_share._settings import Settings
 
 
 @contextlib.contextmanager
-def reachable(batch: Scheduler, source: str, settings: Settings) -> Iterator[Callable[[], None]]:
+def reachable(batch: Scheduler, source: str, logs: Path, settings: Settings) -> Iterator[Callable[[], None]]:
     """Gives the batch an ID. Call what this yields between the batch's steps, to obey orders and publish its state."""
     known = BatchState(
         id=folder.new_job_id(),
@@ -26,6 +29,7 @@ def reachable(batch: Scheduler, source: str, settings: Settings) -> Iterator[Cal
         process=proc.identity(os.getpid()) or "",
         namespace=str(proc.namespace()),
         since=time.time(),
+        logs=os.path.realpath(logs),
     )
     try:
         own = BatchFolder(known.id)
@@ -47,17 +51,24 @@ def reachable(batch: Scheduler, source: str, settings: Settings) -> Iterator[Cal
 def _obey(batch: Scheduler, order: Order) -> None:
     if order.width is not None:
         batch.width = order.width
-        log.info("gpu-share set: %s", f"at most {order.width} at once" if order.width else "paused")
+        log.info("the batch %s", f"now runs at most {order.width} at once" if order.width else "is paused")
     if order.priority is not None:
         batch.priority = order.priority
-        log.info("gpu-share set: priority %d", order.priority)
+        log.info("the batch now has priority %d", order.priority)
     if order.grace is not None:
         batch.cancel(order.grace)
-        log.info("gpu-share cancel: stopping")
+        log.info("the batch was cancelled, and is stopping its jobs")
+
+
+@functools.lru_cache(maxsize=1)  # the state is worked out ten times a second
+def _shown(line: str) -> str:
+    return storable(line)
 
 
 def _state(batch: Scheduler, known: BatchState) -> BatchState:
     jobs, left = batch.executor.job_ids(), batch.seconds_left()
+    waiters = ((job_id, each.job.command) for job_id, each in jobs.items() if each not in batch.running)
+    next_job, next_line = next(waiters, ("", ""))
     return known._replace(
         activity=batch.activity,
         width=batch.width,
@@ -69,4 +80,6 @@ def _state(batch: Scheduler, known: BatchState) -> BatchState:
         seconds_left=None if left is None else round(left),
         jobs=list(jobs),
         with_own_priority=[job_id for job_id, attempt in jobs.items() if attempt.job.sets("priority")],
+        next_job=next_job,
+        next_line=_shown(next_line),
     )

@@ -18,13 +18,13 @@ _MAY_BE_MEMORY = re.compile(
 
 def in_vain(attempt: Attempt, ending: AttemptEnding) -> str | None:
     """Why a failed attempt is not run again, though it may have been refused memory."""
-    if ending.refused_by and ending.refused_by[0] == attempt.refused_at:
-        return f"out of memory; a larger cap would not help, since it is held by {ending.refused_by[1]}"
+    if ending.refused_by and ending.refused_by.cap == attempt.refused_at:
+        return "it is not run again, since a larger cap would not lift the limit that refused it"
     # An adapter adds its diagnosis to the framework's error.
     if OWN_LIMIT.strip().encode() in _tail(attempt).rpartition(b"gpu-share: ")[2]:
-        return "out of memory; a larger cap would not help, since the program sets a lower limit itself; raise that"
+        return "it is not run again, since the program sets a lower memory limit itself; raise that one"
     if attempt.earlier_error and attempt.earlier_error == unrelated_error(attempt):
-        return "with the same error as under the smaller cap, so more memory would not help"
+        return "it is not run again, since it ended with the same error as under the smaller cap"
     return None
 
 

@@ -61,9 +61,16 @@ def check(jobs: Sequence[ListedJob], source: str, planner: Planner, executor: Ex
     return all(plan.capped for plan in plans)
 
 
-def time_left(usual: float, ages: Sequence[float], waiting: int, width: int) -> float:
-    """If each job takes `usual` seconds, and as many run at once as now. `ages` are those of the running jobs. Pure."""
-    rests = [max(0.0, usual - age) for age in ages]
+def time_left(spent: float, done: int, ages: Sequence[float], waiting: int, width: int) -> float:
+    """If as many jobs run at once as now. The `done` jobs took `spent` seconds, and the running ones have `ages`. Pure.
+
+    Short jobs end first, so their mean is too low. A job that is past it counts too, and is taken to need
+    as long again as it is overdue.
+    """
+    mean = spent / done
+    overdue = [2 * age - mean for age in ages if age > mean]
+    usual = (spent + sum(overdue)) / (done + len(overdue))
+    rests = [age - mean if age > mean else usual - age for age in ages]
     at_once = max(1, min(len(ages), width))
     return max(
         [*rests, usual if waiting else 0.0, (sum(rests) + usual * waiting) / at_once if waiting else 0.0]
@@ -157,7 +164,7 @@ class Scheduler:
             return None
         ages = [time.monotonic() - start for start in self.running.values()]
         waiting = self.waiting if self._has_more() else 0
-        return time_left(self._seconds_of_attempts / self.done, ages, waiting, self.width)
+        return time_left(self._seconds_of_attempts, self.done, ages, waiting, self.width)
 
     def _first_priority(self, job: ListedJob) -> int:
         """Only an option reorders the list: lines whose programs have priorities by override may rely on its order."""
@@ -222,7 +229,7 @@ class Scheduler:
                 self._score(attempt, "succeeded" if ending.status == 0 else "failed", ending, given_up)
             )
             if given_up:
-                attempt.note(f"the job failed, {given_up}")
+                attempt.note(f"the job failed; {given_up}")
             try:
                 self._conclude(attempt, ending, retry=may_retry and ending.refused and not given_up)
             except GpuShareError as error:
@@ -242,7 +249,7 @@ class Scheduler:
                     attempt,
                     plan=plan,
                     number=attempt.number + 1,
-                    refused_at=ending.refused_by[0] if ending.refused_by else None,
+                    refused_at=ending.refused_by.cap if ending.refused_by else None,
                     earlier_error=retries.unrelated_error(attempt),
                 )
                 attempt.note(

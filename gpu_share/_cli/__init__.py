@@ -15,9 +15,15 @@ import click
 from gpu_share._errors import GpuShareError, SettingsError
 
 _COMMANDS = (
-    *("show", "check", "run", "batch", "profile", "compose"),
-    *("devices", "status", "cancel", "set", "release", "history", "metrics"),
+    *("run", "batch", "profile", "status", "set", "release", "cancel"),
+    *("history", "metrics", "devices", "show", "check", "compose"),
 )
+# What other queues have a command for.
+_INSTEAD = {
+    "pause": "to pause a batch, write `gpu-share set ID --jobs 0`",
+    "resume": "a paused batch goes on after `gpu-share set ID --jobs N`, and one that has ended with `batch --resume`",
+    **dict.fromkeys(("stop", "kill"), "to end a job or a batch, write `gpu-share cancel ID`"),
+}
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO)
 
 
@@ -66,6 +72,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _INSTEAD and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {cmd_name!r}; {_INSTEAD[cmd_name]}. `gpu-share status` shows the IDs.")
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = _load(f"{__name__}.{cmd_name}").command
@@ -82,9 +90,22 @@ class _Commands(click.Group):
             ctx.exit(2 if isinstance(error, SettingsError) else 1)
 
 
-@click.group("gpu-share", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "gpu-share",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="`gpu-share COMMAND --help` describes a command and its options.",
+)
 @click.version_option(package_name="gpu-share")
 def main() -> None:
-    """Share GPUs between programs, with memory caps that hold as nvidia-smi shows them."""
+    """Share GPUs between programs, by giving each a cap on its GPU memory.
+
+    A cap is the most that nvidia-smi may show for a job. A job is a command and all the processes that it starts.
+
+    \b
+        gpu-share run --memory 4GiB -- python train.py   # run it under a cap
+        gpu-share profile -- python train.py             # find the cap it needs
+        gpu-share set --label pages.txt --jobs 0         # pause a batch; --jobs 4 lets it go on
+    """
     # Where in our source a warning was raised tells an operator nothing.
     warnings.formatwarning = lambda message, *_, **__: f"{message}\n"

@@ -11,19 +11,19 @@ from gpu_share._devices import AMD, NVIDIA, filters
 
 _OPTIONS = (
     click.option(
-        "--vendor", type=click.Choice([NVIDIA, AMD], case_sensitive=False), help="Only this vendor."
+        "--vendor", type=click.Choice([NVIDIA, AMD], case_sensitive=False), help="Only GPUs of this vendor."
     ),
-    click.option("--name", metavar="TEXT", help="Only cards whose name contains TEXT."),
+    click.option("--name", metavar="TEXT", help="Only GPUs whose name contains TEXT."),
     click.option(
         "--min-capability",
         type=parsed_by(filters.parse_capability),
         metavar="X.Y",
-        help="Only NVIDIA cards of at least this compute capability.",
+        help="Only NVIDIA GPUs with at least this compute capability, such as 8.0.",
     ),
     click.option(
         "--framework",
         type=click.Choice(filters.FRAMEWORKS),
-        help="Only cards that the installed framework was built for.",
+        help="Only GPUs that the installed build of this framework supports.",
     ),
 )
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import json
 import logging
 import os
@@ -12,50 +13,68 @@ from pathlib import Path
 
 import click
 
-from gpu_share import _ledger
 from gpu_share._batch import display, joblist, preview, remote, scheduler
 from gpu_share._batch.executor import Executor
 from gpu_share._batch.journal import Journal, to_skip
 from gpu_share._batch.local import LocalExecutor
 from gpu_share._batch.plans import Planner
+from gpu_share._cli import _completion, _options
 from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._cli._tables import megabytes, short_command, table
-from gpu_share._job import launching
+from gpu_share._job import launching, rules
 from gpu_share._log import log
 from gpu_share._settings import Given
 
+_MOST_MISTAKES = 20
 _LOGS_FOR_A_PIPE = "batch.logs"
 
 
 @click.command("batch")
-@click.argument("file", default="-")
+@click.argument("file", type=_completion.FILE, default="-")
 @click.option(
     "-j",
     "--jobs",
     "width",
     type=click.IntRange(1, 10_000),
     metavar="N",
-    help="Run at most N at once.  [default: one for each core if all jobs have a cap, else for each GPU]",
+    help="Run at most N jobs at once.  "
+    "[default: one for each CPU core if all jobs have a cap, or else one for each GPU]",
 )
 @click.option(
-    "--memory", metavar="SIZE", help="GPU memory for each job whose line gives none: 4GiB, 25% or auto."
+    "--memory",
+    metavar="SIZE",
+    help="The cap on each job's GPU memory, unless its line gives one. "
+    "Write a size (4GiB), a part of the GPU (25%), or auto to learn it from earlier runs.",
 )
-@click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose a GPU.  [default: spread]")
-@click.option("--resume", is_flag=True, help="Skip the jobs that have succeeded.")
-@click.option("--retry-oom", is_flag=True, help="Rerun a job that hit its cap with twice as much.")
+@_options.policy
+@click.option("--resume", is_flag=True, help="Skip the jobs that succeeded in an earlier run of this list.")
+@click.option(
+    "--retry-oom",
+    is_flag=True,
+    help="If a job fails after its cap refused it memory, run it again with twice the cap.",
+)
 @click.option(
     "--retries",
     type=click.IntRange(0, 1000),
     default=0,
     metavar="N",
-    help="Run a job that fails again, up to N more times.",
+    help="If a job fails, run it again, up to N more times.",
 )
 @click.option("--fail-fast", is_flag=True, help="Start no more jobs once one has failed.")
-@click.option("--dry-run", is_flag=True, help="Only print each line with the cap that it would get, and why.")
+@click.option(
+    "--dry-run", is_flag=True, help="Run nothing. Print each line with the cap that it would get, and why."
+)
 @sharing_options
-@click.option("--logs", metavar="FOLDER", help="For the logs and the state.  [default: FILE.logs]")
-@click.option("--ray", metavar="ADDRESS", help="Run the jobs on the Ray cluster at HOST:PORT, or auto.")
-@click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
+@click.option(
+    "--logs",
+    type=_completion.FILE,
+    metavar="FOLDER",
+    help="Where to keep each job's output, and the record that --resume reads.  [default: FILE.logs]",
+)
+@click.option(
+    "--ray", metavar="ADDRESS", help="Run the jobs on the Ray cluster at this address: HOST:PORT, or auto."
+)
+@_options.env_file
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 def command(
     file: str,
@@ -73,11 +92,16 @@ def command(
     env_file: str | None,
     as_json: bool,
 ) -> None:
-    """Run the shell commands in FILE, one to a line, each on a GPU that has room for it.
+    """Run a list of commands, each on a GPU that has room for it.
 
-    Without FILE, or with -, they are read from stdin. A line may begin with its own --memory, --request,
-    --priority, --label or --time-limit. Use status, set and cancel on the batch while it runs.
-    The exit status is 0 only if every job succeeded.
+    FILE has one shell command on each line, and each line is a job. Without FILE, or with -, the list is read
+    from stdin. A line may begin with its own --memory, --request, --priority, --label or --time-limit.
+
+    While the batch runs, `gpu-share status` shows it, `set` pauses it and `cancel` stops it.
+    The exit status is 0 only if every job succeeded. A batch that is cancelled ends by SIGTERM.
+
+    \b
+        gpu-share batch pages.txt --memory 3GiB
     """
     if policy and ray:
         raise click.UsageError("with --ray, Ray chooses the node; drop --policy")
@@ -88,6 +112,7 @@ def command(
     planner = Planner(memory, env_file, sharing)
     log.setLevel(planner.settings.log_level.upper())
     log.addFilter(_once())
+    _options.warn_of_unused_overrides(planner.settings)
     jobs = joblist.read(file)
     if not jobs:
         log.warning("the list has no commands")
@@ -95,6 +120,8 @@ def command(
     executor = _executor(ray, planner, policy, reruns=retry_oom and width != 1 and len(jobs) > 1)
     source = "stdin" if file == "-" else file
     capped = scheduler.check(jobs, source, planner, executor)
+    for mistake in itertools.islice(rules.mistaken_overrides(planner.settings), _MOST_MISTAKES):
+        log.warning("a job that starts this program will fail: %s", mistake)
     folder = Path(logs or _default_logs(file))
     if dry_run:
         succeeded = to_skip(folder) if resume else set()
@@ -102,12 +129,17 @@ def command(
         return
     width = width or executor.width(capped=capped)
     if not capped and min(width, len(jobs)) > executor.width(capped=False):
-        log.info("jobs without --memory run side by side with no cap")
+        log.info(
+            "the jobs that have no cap run side by side, and may take each other's memory; give them --memory"
+        )
     with Journal(folder, resume=resume) as journal:
         executor.take_over(journal.folder)
         on_failure = scheduler.OnFailure(retry_oom, retries, fail_fast)
         batch = scheduler.Scheduler(jobs, planner, executor, journal, on_failure, width)
-        with display.progress(batch) as show, remote.reachable(batch, source, planner.settings) as exchange:
+        with (
+            display.progress(batch) as show,
+            remote.reachable(batch, source, folder, planner.settings) as exchange,
+        ):
             batch.run(show, exchange)
     _conclude(batch, journal.folder, as_json=as_json)
 

@@ -3,40 +3,31 @@
 import click
 
 from gpu_share import _history, _ledger, _settings
+from gpu_share._cli import _options
 from gpu_share._cli._parsed import parsed_by
 from gpu_share._control import batches, choosing, ending
 from gpu_share._history import spool, store
 from gpu_share._settings import values
 
 
-@click.command("cancel")
-@click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option(
-    "--label",
-    "labels",
-    metavar="NAME",
-    multiple=True,
-    help="Cancel all your jobs and batches that have this label.",
-)
+@click.command("cancel", epilog=_options.ABOUT_IDS)
+@_options.job_ids
+@_options.job_labels
 @click.option(
     "--grace",
     type=parsed_by(values.duration_flag),
     default="10s",
     show_default=True,
     metavar="TIME",
-    help="How long a job has between SIGTERM and SIGKILL.",
+    help="How long a job may take to end, before it is killed.",
 )
-@click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
+@_options.env_file
 def command(ids: tuple[str, ...], labels: tuple[str, ...], grace: float, env_file: str | None) -> None:
-    """Remove waiting jobs from the queue, or stop running jobs and whole batches. Only your own.
+    """Stop your jobs or batches, whether they run or wait.
 
-    A job's command gets SIGTERM first, so that it can save its work. Its other processes get it afterwards.
+    A running job's command gets SIGTERM first, so that it can save its work. Its other processes get it afterwards.
     A cancelled batch goes on where it was if you start it again with --resume.
-
-    An ID is one from `gpu-share status`, or a beginning that only one has.
     """
-    if not (ids or labels):
-        raise click.UsageError("name a job; give an ID from gpu-share status, or --label")
     settings = _settings.load(env_file=env_file)
     ledger = _ledger.Ledger(settings.state_dir)
     chosen = choosing.choose(ledger, ids, labels)

@@ -15,29 +15,33 @@ from gpu_share._sizes import mib
 
 @click.command("check")
 @click.option(
-    "--memory", metavar="SIZE", default="", help="Check this cap instead of GPU_SHARE_MEMORY_LIMIT."
+    "--memory",
+    metavar="SIZE",
+    default="",
+    help="The cap to test, such as 2GiB.  [default: GPU_SHARE_MEMORY_LIMIT]",
 )
-@click.option("--program", metavar="NAME", default="", help="Apply this program's overrides.")
+@click.option("--program", metavar="NAME", default="", help="Test the settings that this program would get.")
 @click.option(
     "--framework",
     "frameworks",
     multiple=True,
     type=click.Choice(list(fillers.ALL)),
-    help="Check only this one; may be repeated. `driver` is CUDA itself, behind the guard.",
+    help="Test only this framework. `driver` tests plain CUDA calls, which any program may make. May be repeated.",
 )
 @click.option(
     "--python",
     metavar="PATH",
-    help="Check the frameworks of this Python.  [default: gpu-share's own, then the one on PATH]",
+    help="Test the frameworks that are installed for this Python.  [default: gpu-share's own, then the one on PATH]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
     memory: str, program: str, frameworks: tuple[str, ...], python: str | None, as_json: bool
 ) -> None:
-    """Allocate past the cap with each installed framework, and print what the card showed.
+    """Test that a cap holds on this machine.
 
-    Ends with the versions and driver facts that a bug report needs.
-    Exits with 1 if the cap did not hold, or if nothing could be checked.
+    With each installed framework, this allocates GPU memory until it is refused, and prints what the GPU then showed.
+    It ends with the versions and driver facts that a bug report needs.
+    The exit status is 1 if the cap did not hold, or if nothing could be checked.
     """
     flags = {"memory_limit": Given(memory, "--memory")}
     settings = _settings.load(program=program, flags=flags)
@@ -64,7 +68,7 @@ def command(
         for active, detail in guards:
             click.echo(f"guard: {'on' if active else 'off'}: {detail}")
         failure = "The cap did NOT hold." if "exceeded" in verdicts else "Nothing could be checked."
-        click.echo("The cap holds." if held else failure)
+        click.echo(_success(results) if held else failure)
         click.echo("\n  ".join(["\nFor a bug report:", *found.lines()]))
     raise SystemExit(0 if held else 1)
 
@@ -84,7 +88,16 @@ def _refuse_what_cannot_be_checked(settings: Settings) -> None:
             _caps.cap(settings, index, card)
 
 
+def _success(results: list[CheckResult]) -> str:
+    """Claims nothing for what could not be checked."""
+    left_out = ", ".join(dict.fromkeys(_subject(each) for each in results if each.verdict == "not checked"))
+    return f"The cap holds where it was checked. Not checked: {left_out}." if left_out else "The cap holds."
+
+
+def _subject(result: CheckResult) -> str:
+    return result.framework + ("" if result.device is None else f" on GPU {result.device}")
+
+
 def _line(result: CheckResult) -> str:
-    where = "" if result.device is None else f" on GPU {result.device}"
     cap = f" (cap {mib(result.cap)})" if result.cap else ""
-    return f"{result.framework}{where}{cap}: {result.verdict}: {result.detail}"
+    return f"{_subject(result)}{cap}: {result.verdict}: {result.detail}"

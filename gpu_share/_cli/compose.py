@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,21 +19,40 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _VENDORS = {"nvidia": _devices.NVIDIA, "amd": _devices.AMD}
 
 
-@click.command("compose", short_help="Write a Compose override from the settings.")
+@click.command("compose", short_help="Give the services of Docker Compose their caps.")
 @click.argument("names", nargs=-1, metavar="[SERVICE]...")
-@click.option("-f", "--file", "given", type=_FILE, multiple=True, help="A Compose file. [default: the usual]")
+@click.option(
+    "-f",
+    "--file",
+    "given",
+    type=_FILE,
+    multiple=True,
+    help="A Compose file. May be repeated.  [default: those that docker compose reads]",
+)
 @click.option("--marked", is_flag=True, help="Fail unless some service asks for a GPU in the Compose file.")
-@click.option("--env-file", type=_FILE, help="The settings. [default: .env beside the Compose file]")
-@click.option("--card", metavar="SIZE", help="Refuse caps that do not fit together on a GPU of this size.")
+@click.option(
+    "--env-file",
+    type=_FILE,
+    help="Read the settings from this file.  [default: .env beside the Compose file]",
+)
+@click.option(
+    "--card",
+    metavar="SIZE",
+    help="Fail if the caps do not fit together on a GPU of this size, such as 24GiB or 8192MiB.",
+)
 @click.option(
     "--profile",
     "profiles",
     metavar="NAME",
     multiple=True,
-    help="A profile whose services count for --card. [default: COMPOSE_PROFILES]",
+    help="A Compose profile that you will start, so that --card counts its services.  [default: COMPOSE_PROFILES]",
 )
-@click.option("--vendor", type=click.Choice(list(_VENDORS)), help="[default: this machine's, else nvidia]")
-@click.option("-o", "--output", type=_FILE, help="Write this file instead of printing.")
+@click.option(
+    "--vendor",
+    type=click.Choice(list(_VENDORS)),
+    help="Whose GPUs the services get.  [default: this machine's, or else nvidia]",
+)
+@click.option("-o", "--output", type=_FILE, help="Write the override to this file instead of printing it.")
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 def command(
     names: tuple[str, ...],
@@ -45,7 +65,9 @@ def command(
     output: Path | None,
     force: bool,
 ) -> None:
-    """Write a Compose override that gives each SERVICE its caps, the GPU and the ledger.
+    """Write an override file for Docker Compose that gives each SERVICE its caps and the GPU.
+
+    The services also get a shared folder, the ledger, through which their jobs know of each other.
 
     By default it takes the services that ask for a GPU in the Compose file, or all if none does.
 
@@ -75,19 +97,25 @@ def command(
     text = override.render(services, vendor, by_program)
     concerns = [
         *override.concerns(in_force, common),
+        *_settings.unused_overrides(common),
         card and fit.left_out(services, active),
         *(
             f"the settings come from {common.env_file}, and those in {file} are left out; choose with --env-file"
             for file in env_files
             if common.env_file and not file.samefile(common.env_file) and files.has_settings(file)
         ),
-        *(f"the services of {name!r} get no cap: it is included, but is no local file" for name in missing),
+        *(
+            f"the services of {name!r} get no cap: it is included, but it is not a local file"
+            for name in missing
+        ),
     ]
     for concern in filter(None, concerns):
         click.echo(f"gpu-share: warning: {concern}", err=True)
+    if sys.stderr and sys.stderr.isatty():
+        click.echo(f"gpu-share: {container.ENTRY_POINT_NOTE}", err=True)
     if not marked and (others := [service.name for service in found if service not in services]):
-        note = f"left unchanged, as only other services ask for a GPU: {', '.join(others)}"
-        click.echo(f"gpu-share: {note}. Name the services to choose them yourself", err=True)
+        note = f"these services ask for no GPU, so they are left unchanged: {', '.join(others)}"
+        click.echo(f"gpu-share: {note}. To choose the services yourself, name them", err=True)
     if output is None or str(output) == "-":
         click.echo(text.encode(), nl=False)
         return

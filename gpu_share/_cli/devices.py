@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from gpu_share import _devices, _ledger, _settings
+from gpu_share._cli import _options
 from gpu_share._cli._card_filters import card_filters
 from gpu_share._cli._tables import megabytes, table
 from gpu_share._devices.filters import Filter
@@ -15,11 +16,17 @@ from gpu_share._log import log
 
 @click.command("devices")
 @card_filters
-@click.option("--all", "show_all", is_flag=True, help="Also list hidden and filtered cards, with the reason.")
+@click.option(
+    "--all", "show_all", is_flag=True, help="Also list the GPUs that are hidden or filtered out, and say why."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
-@click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
+@_options.env_file
 def command(only: Filter, show_all: bool, as_json: bool, env_file: str | None) -> None:
-    """List the GPUs, numbered as a program started here would number them."""
+    """List the GPUs, and how much room each has.
+
+    Room is the memory that is neither in use nor reserved for a job. The GPUs have the numbers that a program
+    started here would give them.
+    """
     rows = _rows(only, env_file)
     listed = [row for row, is_shown in rows if is_shown or show_all]
     if failure := _devices.failure():
@@ -34,7 +41,10 @@ def command(only: Filter, show_all: bool, as_json: bool, env_file: str | None) -
     if len(rows) > len(listed):
         click.echo(f"{len(rows) - len(listed)} hidden or filtered out; --all says why.")
     if not _devices.order_is_certain():
-        click.echo("With mixed models CUDA may number the cards otherwise; set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
+        click.echo(
+            "These GPUs are of different models, so CUDA may number them in another order. "
+            "To get this one, set CUDA_DEVICE_ORDER=PCI_BUS_ID."
+        )
 
 
 def _rows(only: Filter, env_file: str | None) -> list[tuple[dict[str, Any], bool]]:

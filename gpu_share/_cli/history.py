@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import sys
+import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -12,6 +15,7 @@ import click
 from click.core import ParameterSource
 
 from gpu_share import _caps, _devices, _history, _process, _settings
+from gpu_share._cli import _options
 from gpu_share._cli._parsed import parsed_by
 from gpu_share._cli._tables import line, megabytes, short_command, table
 from gpu_share._errors import SettingsError
@@ -22,11 +26,14 @@ from gpu_share._history.record import storable
 from gpu_share._history.runs import Runs
 from gpu_share._masking import mask
 from gpu_share._settings import Settings, env_edit, values
-from gpu_share._sizes import LEARNED, MIB
+from gpu_share._sizes import MIB, mib
 
 _LIMIT = _settings.variable("memory_limit")
 _REQUEST = _settings.variable("memory_request")
 _LISTED = 50
+# The columns that a narrow terminal does without. The command then gets a line of its own.
+_FIRST_TO_GO = ("Command", "Refusals>", "RAM>", "Parked>", "Needed>", "Waited>")
+_LOG = "log: "
 # A digest that no command has.
 _A_NEW_INPUT = "new"
 
@@ -46,18 +53,28 @@ def _moment(text: str) -> float:
 
 @click.command("history")
 @click.option(
-    "--since", type=parsed_by(_moment), metavar="TIME", help="Jobs started since 12h or 7d ago, or a date."
+    "--since",
+    type=parsed_by(_moment),
+    metavar="TIME",
+    help="Only jobs that started since this time. Write how long ago, such as 12h or 7d, or a date.",
 )
-@click.option("--until", type=parsed_by(_moment), metavar="TIME", help="Jobs started before then.")
-@click.option("--program", "programs", multiple=True, metavar="NAME", help="Only this one. May be repeated.")
-@click.option("--label", "labels", multiple=True, metavar="NAME", help="Only this label. May be repeated.")
+@click.option(
+    "--until", type=parsed_by(_moment), metavar="TIME", help="Only jobs that started before this time."
+)
+@click.option(
+    "--program", "programs", multiple=True, metavar="NAME", help="Only jobs of this program. May be repeated."
+)
+@click.option(
+    "--label", "labels", multiple=True, metavar="NAME", help="Only jobs with this label. May be repeated."
+)
 @click.option("--id", "ids", multiple=True, metavar="ID", help="Only this job. May be repeated.")
 @click.option(
     "--outcome",
     "outcomes",
     multiple=True,
     type=click.Choice(_history.OUTCOMES),
-    help="Only jobs that ended so. failed includes refused and stopped. May be repeated.",
+    help="Only jobs with this outcome. `failed` includes `refused` (by the cap) and `stopped` (by gpu-share). "
+    "May be repeated.",
 )
 @click.option(
     "--unsuccessful", is_flag=True, help="Only jobs that have not succeeded, running ones included."
@@ -68,20 +85,24 @@ def _moment(text: str) -> float:
     type=click.IntRange(0, 10**9),
     default=_LISTED,
     metavar="N",
-    help=f"List the newest N, or all for 0.  [default: {_LISTED}]",
+    help=f"List only the newest N jobs. 0 lists all.  [default: {_LISTED}]",
 )
 @click.option(
     "--summary",
     is_flag=True,
-    help="Sum up each program, with what auto would give it.",
+    help="Print one row for each program, with the cap that --memory auto would give it.",
 )
 @click.option(
     "--write-env",
     type=click.Path(path_type=Path, readable=False),
-    help="Set each program's learned cap and request in this .env file, keeping the rest.",
+    help="Write each program's learned cap and request to this .env file. Its other lines are kept.",
 )
-@click.option("--forget", is_flag=True, help="Drop the chosen jobs, and all that auto has learned from them.")
-@click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
+@click.option(
+    "--forget",
+    is_flag=True,
+    help="Delete the jobs that the filters choose, and what --memory auto has learned from them.",
+)
+@_options.env_file
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
 def command(
     since: float | None,
@@ -98,7 +119,11 @@ def command(
     env_file: str | None,
     as_json: bool,
 ) -> None:
-    """List this user's jobs, however they were started, and what became of them. Sizes are MiB."""
+    """List your past jobs, and how each one ended.
+
+    Peak is the most GPU memory that a job held, and Needed is that without what it only cached. Sizes are MiB.
+    Below a job's row is what is known of why it failed, and the log of a batch's job.
+    """
     if unsuccessful:
         if outcomes:
             raise click.UsageError("--unsuccessful and --outcome each choose the outcomes; give one of them")
@@ -164,7 +189,7 @@ def _learned(settings: Settings, runs: Sequence[learning.Run], digest: str = "")
         return None
     size, reason = _caps.for_need(settings, found.size), found.reason
     if 0 < largest < size:
-        size, reason = largest, f"{reason}, and held to the largest card"
+        size, reason = largest, f"{reason}, but lowered to the size of the largest card"
     return Learned(size, reason, min(size, _caps.for_need(settings, found.request or size)))
 
 
@@ -202,34 +227,54 @@ def _write(settings: Settings, path: Path, selection: Selection, target: Path) -
 
 
 def _show_jobs(jobs: Sequence[Row]) -> None:
-    headings = [
-        "Started",
-        "ID",
-        "Label",
-        "Outcome",
-        "Cap>",
-        "Peak>",
-        "Needed>",
-        "RAM>",
-        "Waited>",
-        "Ran>",
-        "Parked>",
-    ]
-    rows = [
-        [
-            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job["started"])),
-            job["id"],
-            job["label"],
-            _outcome(job),
-            *(_size(job[name]) for name in ("cap", "peak", "needed", "host_peak")),
-            *(_length(job[f"{name}_seconds"]) for name in ("waited", "run", "parked")),
-            f"{job['refusals']:,}",
-            short_command(job["command"]),
-            "; ".join(_notes(job)),
-        ]
-        for job in jobs
-    ]
-    click.echo(table([*headings, "Refusals>", "Command", "Notes"], rows))
+    """A row for each job, with its notes below it. Only a terminal has a width to keep to."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    rows = list(map(_cells, jobs))
+    headings = [name for name in rows[0] if any(row[name] not in ("-", "0") for row in rows)]
+    spare = [name for name in _FIRST_TO_GO if name in headings]
+    while True:
+        first, *lines = table(headings, [[row[name] for name in headings] for row in rows]).split("\n")
+        if not spare or max(map(len, [click.unstyle(first), *lines])) <= width:
+            break
+        headings.remove(spare.pop(0))
+    shown = [first]
+    for job, text in zip(jobs, lines, strict=True):
+        shown.append(text)
+        for note in ([] if "Command" in headings else [f"command: {job['command']}"]) + _notes(job):
+            shown += _indented(line(note), width)
+    click.echo("\n".join(shown))
+
+
+def _cells(job: Row) -> dict[str, str]:
+    return {
+        "Started": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job["started"])),
+        "ID": job["id"],
+        "Label": job["label"],
+        "Outcome": _outcome(job),
+        "Cap>": _size(job["cap"]),
+        "Peak>": _size(job["peak"]),
+        "Needed>": _size(job["needed"]),
+        "RAM>": _size(job["host_peak"]),
+        "Waited>": _length(job["waited_seconds"]),
+        "Ran>": _length(job["run_seconds"]),
+        "Parked>": _length(job["parked_seconds"]),
+        "Refusals>": f"{job['refusals']:,}",
+        "Command": short_command(job["command"]),
+    }
+
+
+def _indented(note: str, width: int) -> list[str]:
+    """A path stays in one piece, so that it can be copied."""
+    if len(note) + 4 <= width or note.startswith(_LOG):
+        return [f"    {note}"]
+    return textwrap.wrap(
+        note,
+        width,
+        break_long_words=False,
+        break_on_hyphens=False,
+        initial_indent=" " * 4,
+        subsequent_indent=" " * 6,
+    )
 
 
 def _show_programs(programs: Sequence[Row]) -> None:
@@ -272,10 +317,22 @@ def _outcome(job: Row) -> str:
 
 def _notes(job: Row) -> list[str]:
     source = job["cap_source"] or ""
-    is_telling = LEARNED in source or job["outcome"] == "refused"
+    is_unexplained = job["outcome"] == "refused" and not job["reason"]
+    is_telling = ("auto" in source or is_unexplained) and source not in (job["reason"] or "")
     held_back = f"held back {_length(job['held_back_seconds'])}" if job["held_back_seconds"] >= 0.1 else ""
-    notes = [job["reason"], source if is_telling else "", held_back, *job["escapes"]]
+    notes = [job["reason"], source if is_telling else "", held_back, *job["escapes"], _program_caps(job)]
+    if job["log"] and job["outcome"] != "succeeded":
+        notes.append(_LOG + job["log"])
     return list(dict.fromkeys(filter(None, notes)))
+
+
+def _program_caps(job: Row) -> str:
+    """Nothing where the column Cap says it all."""
+    caps = job["program_caps"]
+    if set(caps.values()) <= {job["cap"]}:
+        return ""
+    each = (f"{name} {mib(cap) if cap else 'none'}" for name, cap in caps.items())
+    return f"each program's cap: {', '.join(each)}"
 
 
 def _size(size: int | None) -> str:

@@ -8,6 +8,7 @@ import threading
 import click
 
 from gpu_share import _history, _ledger, _settings
+from gpu_share._cli import _completion, _options
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._log import log
 from gpu_share._os import files
@@ -17,19 +18,28 @@ _LOOPBACK = "127.0.0.1"
 
 
 @click.command("metrics")
-@click.option("--textfile", metavar="FILE", help="Replace FILE in one step, for node_exporter.")
-@click.option("--serve", metavar="[HOST:]PORT", help="Serve over HTTP, on loopback unless HOST is given.")
+@click.option(
+    "--textfile",
+    type=_completion.FILE,
+    metavar="FILE",
+    help="Write them to FILE, for the textfile collector of node_exporter.",
+)
+@click.option(
+    "--serve",
+    metavar="[HOST:]PORT",
+    help="Serve them over HTTP. Without HOST, only this machine can connect.",
+)
 @click.option(
     "--labels",
     type=click.IntRange(0, 10_000),
     default=64,
     show_default=True,
     metavar="N",
-    help="How many labels get series of their own. The rest are summed as (other).",
+    help="How many job labels get series of their own. The rest are summed as (other).",
 )
-@click.option("--env-file", metavar="FILE", help="Read the ledger's and the history's place from FILE.")
+@_options.env_file
 def command(textfile: str | None, serve: str | None, labels: int, env_file: str | None) -> None:
-    """Give the cards and the jobs as Prometheus metrics.
+    """Print metrics on the GPUs and the jobs, for Prometheus.
 
     Run it as the user whose jobs you watch: the counters come from that user's history.
     """

@@ -65,26 +65,51 @@ class _Options:
 @click.command("profile", context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @click.option(
-    "-o", "--record", type=_FILE, help="Write the record here.  [default: gpu-share-profile-TIME-PID.json]"
+    "-o",
+    "--record",
+    type=_FILE,
+    help="Save the record of the run in this file.  [default: gpu-share-profile-TIME-PID.json]",
 )
 @click.option(
     "--interval",
     type=click.IntRange(1, 60_000),
     default=20,
     metavar="MS",
-    help="Between samples.  [default: 20]",
+    help="Milliseconds between two measurements.  [default: 20]",
 )
-@click.option("--all", "whole_card", is_flag=True, help="Watch whole cards; without a COMMAND, until Ctrl-C.")
-@click.option("--duration", type=float, metavar="SECONDS", help="End --all after this long.")
-@click.option("--tensors", is_flag=True, help="Find PyTorch memory that is held for nothing.")
-@click.option("--verify", is_flag=True, help="Run COMMAND again under the recommended caps.")
-@click.option("--lean-context", is_flag=True, help="Verify and write the caps that LEAN_CONTEXT allows.")
 @click.option(
-    "--write-env", type=_FILE, help="Set the caps and requests in this .env file, keeping the rest."
+    "--all",
+    "whole_card",
+    is_flag=True,
+    help="Record every process on the GPUs. Without a COMMAND, this goes on until Ctrl-C.",
 )
-@click.option("--keep-largest", is_flag=True, help="Have --write-env lower no cap that the file has.")
 @click.option(
-    "--plot", "plots", type=_FILE, multiple=True, help="Draw to .png, .svg or .html. May be repeated."
+    "--duration", type=float, metavar="SECONDS", help="With --all and no COMMAND, stop after this long."
+)
+@click.option(
+    "--tensors", is_flag=True, help="Find PyTorch tensors that are kept for longer than they are needed."
+)
+@click.option("--verify", is_flag=True, help="Run COMMAND a second time, to test the recommended caps.")
+@click.option(
+    "--lean-context",
+    is_flag=True,
+    help="With --verify or --write-env, use the lower caps that GPU_SHARE_LEAN_CONTEXT=true allows. "
+    "That setting can harm recursive kernels.",
+)
+@click.option(
+    "--write-env",
+    type=_FILE,
+    help="Write the recommended caps and requests to this .env file. Its other lines are kept.",
+)
+@click.option(
+    "--keep-largest", is_flag=True, help="With --write-env, never lower a cap that is already in the file."
+)
+@click.option(
+    "--plot",
+    "plots",
+    type=_FILE,
+    multiple=True,
+    help="Draw the memory over time, to a .png, .svg or .html file. May be repeated.",
 )
 @click.option("--log-scale", is_flag=True, help="Plot memory on a logarithmic scale.")
 @click.option(
@@ -94,16 +119,33 @@ class _Options:
     help="Use this saved record instead of running anything. May be repeated.",
 )
 @click.option("--compare", type=_FILE, help="Compare with this earlier record.")
-@click.option("--fail-on-increase", is_flag=True, help="Exit with 1 if a peak is above that of --compare.")
 @click.option(
-    "--tolerance", default="1%", show_default=True, help="The increase allowed: a percent or a size."
+    "--fail-on-increase",
+    is_flag=True,
+    help="Exit with status 1 if a peak is higher than in the record of --compare.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Report as JSON; COMMAND's stdout goes to stderr.")
+@click.option(
+    "--tolerance",
+    default="1%",
+    show_default=True,
+    metavar="SIZE",
+    help="The increase that --fail-on-increase allows: a percent or a size.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print the report as JSON. COMMAND's own stdout then goes to stderr.",
+)
 @click.pass_context
 def command(context: click.Context, /, **given: Any) -> None:
-    """Record the GPU memory and RAM of COMMAND and its children, and recommend caps.
+    """Run COMMAND, and recommend a cap for it.
 
-    Exits as COMMAND did. If that succeeded, exits with 1 when --verify or --fail-on-increase fails.
+    This records the GPU memory and the RAM of the command and of all the processes that it starts.
+    The exit status is the command's. If that is 0, and --verify or --fail-on-increase fails, it is 1.
+
+    \b
+        gpu-share profile --verify -- python train.py
     """
     options = _Options(**given)
     _check_combination(options)
@@ -154,7 +196,10 @@ def _check_combination(options: _Options) -> None:
         ),
         (options.tensors and not running, "--tensors needs a command; give one after --"),
         (options.verify and not running, "--verify needs a command; give one after --"),
-        (options.verify and options.whole_card, "--verify cannot rerun other tenants; leave out --all"),
+        (
+            options.verify and options.whole_card,
+            "--verify can run only COMMAND again, and not the other programs on the GPU; leave out --all",
+        ),
         (options.fail_on_increase and not options.compare, "--fail-on-increase needs --compare RECORD"),
         (
             options.duration is not None and (running or not options.whole_card),
@@ -245,12 +290,14 @@ def _use_caps(options: _Options, records: list[ProfileRecord], report: dict[str,
         return True
     # Ctrl-C is how a server ends well, so its caps may be written. But it never means "run again".
     if not all(each.complete for each in records) or (options.verify and records[0].interrupted_by):
-        options.say("The run did not finish well, so no caps are verified or written.")
+        options.say("The command failed or was interrupted, so no caps are verified or written.")
         return False
     lean = options.lean_context and any(each.lean_cap_mib for r in records for each in advice.programs(r))
     if options.lean_context and not lean:
-        options.say("LEAN_CONTEXT would save nothing here: it is on already, or there is no guard.")
-    which = "the caps for LEAN_CONTEXT" if lean else "the recommended caps"
+        options.say(
+            "A lean context would save nothing here: it is on already, or gpu-share's guard is not in force."
+        )
+    which = "the caps for a lean context" if lean else "the recommended caps"
     variables = caps.variables(*records, lean=lean)
     if options.verify and not variables:
         options.say("No program has a recommended cap, so there is nothing to verify.")
@@ -262,6 +309,7 @@ def _use_caps(options: _Options, records: list[ProfileRecord], report: dict[str,
             options.say(f"{which[0].upper()}{which[1:]} do not hold: {'; '.join(failures)}. None is written.")
             return False
         options.say(f"Verified: the command finished under {which}.")
+        options.say(*summary.lean_savings(records[0]) if lean else ())
     if options.write_env:
         options.say(*caps.write(variables, options.write_env, os.environ, keep_larger=options.keep_largest))
     return True

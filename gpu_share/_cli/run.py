@@ -8,8 +8,8 @@ import sys
 import click
 
 from gpu_share import _caps, _devices, _ledger, _process, _settings
+from gpu_share._cli import _options
 from gpu_share._cli._card_filters import card_filters
-from gpu_share._cli._parsed import parsed_by
 from gpu_share._cli._sharing_options import sharing_options
 from gpu_share._devices.filters import Filter
 from gpu_share._devices.visibility import CUDA
@@ -20,26 +20,34 @@ from gpu_share._job.job import Job
 from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
 from gpu_share._os import stopping
-from gpu_share._settings import Given, Settings, values
+from gpu_share._settings import Given, Settings
 from gpu_share._supervisor import causes
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--memory", metavar="SIZE", help="GPU memory for the whole job, per GPU: 4GiB, 25% or auto.")
-@click.option("--host-memory", metavar="SIZE", help="RAM for the whole job.")
-@click.option("--gpus", type=click.IntRange(1, 1024), metavar="N", help="How many GPUs.  [default: 1]")
-@click.option("--policy", type=click.Choice(_ledger.POLICIES), help="How to choose them.  [default: spread]")
 @click.option(
-    "--timeout",
-    type=parsed_by(values.duration_flag),
-    metavar="TIME",
-    help="Give up waiting after 90, 10m or 2h.",
+    "--memory",
+    metavar="SIZE",
+    help="The cap: the most memory that the job's processes may hold together on each GPU. "
+    "Write a size (4GiB), a part of the GPU (25%), or auto to learn it from earlier runs.",
 )
+@click.option(
+    "--host-memory", metavar="SIZE", help="The most RAM that the job may use. It is killed if it uses more."
+)
+@click.option(
+    "--gpus", type=click.IntRange(1, 1024), metavar="N", help="How many GPUs the job gets.  [default: 1]"
+)
+@_options.policy
+@_options.room_timeout
 @click.option("--no-wait", is_flag=True, help="Fail at once if there is no room.")
-@click.option("--no-reserve", is_flag=True, help="Only cap the job: choose no GPU and wait for nothing.")
+@click.option(
+    "--no-reserve",
+    is_flag=True,
+    help="Only cap the job. Do not choose a GPU for it, reserve memory or wait for room.",
+)
 @sharing_options
 @card_filters
-@click.option("--env-file", metavar="FILE", help="Read the settings from FILE instead of .env.")
+@_options.env_file
 @click.argument("argv", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     argv: tuple[str, ...],
@@ -56,13 +64,22 @@ def command(
 ) -> None:
     """Run COMMAND under a cap, on a GPU that has room for it.
 
-    The command may be in any language. It gets this terminal, stdin and signals; its exit status is ours.
+    The cap is reserved for the job. If no GPU has that much room, the job waits for its turn.
+    Without --memory, the cap comes from GPU_SHARE_MEMORY_LIMIT in the environment or in .env.
+
+    The command may be in any language. It gets this terminal, stdin and signals, and gpu-share exits with its status.
+
+    \b
+        gpu-share run --memory 4GiB -- python train.py
     """
     placed = bool(gpus or policy or only != Filter())
     if no_wait and timeout is not None:
         raise click.UsageError("--no-wait and --timeout contradict each other; give one")
     if no_reserve and (placed or no_wait or timeout is not None or "memory_request" in sharing):
-        raise click.UsageError("--no-reserve chooses no GPU and never waits; drop it or the options that do")
+        raise click.UsageError(
+            "--no-reserve chooses no GPU and never waits, so it cannot go with --gpus, --policy, --request, --timeout, "
+            "--no-wait or a filter on GPUs; leave out one or the other"
+        )
     settings = _load(argv, env_file, memory, host_memory, sharing)
     spec = JobSpec(
         settings,
@@ -78,7 +95,8 @@ def command(
         recording.not_started(spec, 0, fault[1])
         sys.exit(fault[0])
     if not _ledger.rejoin():
-        _say_if_uncapped(settings, spec.program)
+        _options.warn_of_unused_overrides(settings)
+        _say_if_uncapped(settings, spec.program, argv)
     with _admit(spec) as job:
         status = _run(argv, job)
     launching.exit_like(status)
@@ -139,7 +157,7 @@ def _usual_gpus(settings: Settings) -> int:
     return len(cards) if cards and can_share_a_job else 1
 
 
-def _say_if_uncapped(settings: Settings, program: str) -> None:
+def _say_if_uncapped(settings: Settings, program: str, argv: tuple[str, ...]) -> None:
     """Most likely a forgotten flag, a `.env` in another folder, or a misspelt override."""
     if _caps.limits(settings) or not _devices.allowed():
         return
@@ -147,7 +165,12 @@ def _say_if_uncapped(settings: Settings, program: str) -> None:
         if program not in stopping.SHELLS:  # the supervisor names those of a shell's steps that have no cap
             log.warning("%s has no cap: %s", program, causes.of_missing_override(program, capped))
     elif not (settings.host_memory_limit or settings.memory_request):
-        log.warning("the command has no cap; give it one with --memory or GPU_SHARE_MEMORY_LIMIT")
+        if any(word.partition("=")[0] == "--memory" for word in argv):
+            log.warning(
+                "the command has no cap; a --memory after it is passed to it, so write that option before it"
+            )
+        else:
+            log.warning("the command has no cap; give it one with --memory or GPU_SHARE_MEMORY_LIMIT")
 
 
 def _run(argv: tuple[str, ...], job: Job) -> int:

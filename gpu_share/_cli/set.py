@@ -7,7 +7,7 @@ from typing import TypeVar
 import click
 
 from gpu_share import _ledger, _settings
-from gpu_share._cli._parsed import parsed_by
+from gpu_share._cli import _completion, _options
 from gpu_share._control import batches, changing, choosing
 from gpu_share._control.batches import KnownBatch
 from gpu_share._errors import GpuShareError, SettingsError
@@ -18,29 +18,33 @@ from gpu_share._sizes import parse_amount
 _Value = TypeVar("_Value")
 
 
-@click.command("set")
-@click.argument("given", metavar="[ID]", required=False)
-@click.option("--label", metavar="NAME", help="Change all your jobs and batches that have this label.")
+@click.command("set", epilog=_options.ABOUT_IDS)
+@click.argument("given", metavar="[ID]", required=False, shell_complete=_completion.job_ids)
+@click.option(
+    "--label",
+    metavar="NAME",
+    shell_complete=_completion.labels,
+    help="Change all your jobs and batches that have this label.",
+)
 @click.option("--memory", metavar="SIZE", help="The new cap on each of the job's GPUs, such as 4GiB or 50%.")
 @click.option(
-    "--request", metavar="SIZE", help="What is always reserved for it; it borrows the rest of its cap."
+    "--request",
+    metavar="SIZE",
+    help="How much of the cap is always reserved. The job borrows the rest when it needs it.",
 )
-@click.option("--priority", metavar="N", help="Higher gets room first, and its kernels run first.")
+@click.option(
+    "--priority", metavar="N", help="A job with a higher number gets room first, and its kernels run first."
+)
 @click.option(
     "-j",
     "--jobs",
     "width",
     type=click.IntRange(0, 10_000),
     metavar="N",
-    help="How many of a batch's jobs run at once. 0 pauses it, and lets those that run finish.",
+    help="How many of a batch's jobs run at once. 0 pauses the batch: its running jobs finish, and no more start.",
 )
-@click.option(
-    "--timeout",
-    type=parsed_by(values.duration_flag),
-    metavar="TIME",
-    help="Give up waiting after 90, 10m or 2h.",
-)
-@click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
+@_options.room_timeout
+@_options.env_file
 def command(
     given: str | None,
     label: str | None,
@@ -51,10 +55,13 @@ def command(
     timeout: float | None,
     env_file: str | None,
 ) -> None:
-    """Change the cap, the request or the priority of one of your jobs, or the priority or width of a batch.
+    """Change a job or a batch while it runs.
 
-    A raise waits for room. A cut has the job give back its caches, and is pending while it still holds more.
-    An ID is one from `gpu-share status`, or a beginning that only one has.
+    Of a job you can change the cap, the request and the priority. Of a batch you can change the priority,
+    and how many jobs run at once.
+
+    If you raise a cap, this waits until the GPU has room for it. If you lower one, the job gives back what it only
+    caches. A job that then still holds more than its new cap gets no further memory until it is below it.
     """
     if (given is None) == (label is None):
         raise click.UsageError("give either an ID from gpu-share status, or --label")
@@ -101,8 +108,8 @@ def _refuse_if_unfit(chosen: choosing.Chosen, *, changes_memory: bool, changes_w
 def _change_batch(ledger: _ledger.Ledger, batch: KnownBatch, width: int | None, priority: int | None) -> None:
     state = batches.change(batch, width, priority)
     if priority is not None:
-        for job in choosing.all_jobs(ledger):
-            if job.id in state.jobs and job.id not in state.with_own_priority:
+        for job in choosing.jobs_of(ledger, [state]):
+            if job.id not in state.with_own_priority:
                 with contextlib.suppress(GpuShareError):  # it has ended, or has no use for a priority
                     changing.set_priority(ledger, job, priority)
         click.echo(f"batch {batch.id} has priority {priority}")
@@ -110,7 +117,7 @@ def _change_batch(ledger: _ledger.Ledger, batch: KnownBatch, width: int | None, 
         click.echo(f"batch {batch.id} runs at most {width:,} at once")
     elif width == 0:
         click.echo(
-            f"batch {batch.id} is paused, with {state.running:,} still running; set --jobs again to go on"
+            f"batch {batch.id} is paused, with {state.running:,} still running; to go on, set --jobs to 1 or more"
         )
 
 

@@ -10,15 +10,26 @@ from dataclasses import asdict
 import click
 
 from gpu_share import _ledger, _settings
+from gpu_share._cli import _options
 from gpu_share._cli._tables import line, megabytes, short_command, table
 from gpu_share._control import report
 from gpu_share._control.report import BatchProgress, CardShare, JobState, MachineState, ProcessState
 from gpu_share._ledger.overview import CardState
+from gpu_share._output import printable
 
 _REFRESH_SECONDS = 1
 _ID_WIDTH = 8
 # These are in the JSON only where they say something.
-_OPTIONAL = ("process_cap", "working_cap", "wanted", "request", "borrowed", "overdue", "parked")
+_OPTIONAL = (
+    "process_cap",
+    "working_cap",
+    "wanted",
+    "request",
+    "borrowed",
+    "overdue",
+    "parked",
+    "other_ledger",
+)
 _HEADINGS = [
     "ID",
     "Label",
@@ -37,10 +48,19 @@ _HEADINGS = [
 
 @click.command("status")
 @click.option("--watch", is_flag=True, help="Refresh every second until Ctrl-C.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in bytes; with --watch, one object a line.")
-@click.option("--env-file", metavar="FILE", help="Read the ledger's folder from FILE instead of .env.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print JSON, with sizes in bytes. With --watch, each line is one object.",
+)
+@_options.env_file
 def command(watch: bool, as_json: bool, env_file: str | None) -> None:
-    """Show your batches, and the jobs on this machine: those that hold room, wait for it, or run without any."""
+    """Show the GPUs, your batches, and the jobs that run or wait.
+
+    For each GPU, Reserved is what is promised to jobs, and Outside is what programs without a reservation use.
+    Room is what is left for a new job. Sizes are MiB.
+    """
     ledger = _ledger.Ledger(_settings.load(env_file=env_file).state_dir)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
@@ -69,8 +89,19 @@ def _parts(found: MachineState) -> Iterator[str]:
     nobody = line(f"No job holds or waits for a reservation in {found.ledger}.")
     yield _jobs(found.jobs) if found.jobs else nobody
     if found.unreserved:
-        yield "\nWithout a reservation here, and so counted as outside:"
+        yield "\nThese jobs have no reservation here, so what they use counts as Outside:"
         yield _jobs(found.unreserved)
+        yield from _other_ledgers(found.unreserved)
+
+
+def _other_ledgers(jobs: list[JobState]) -> Iterator[str]:
+    """Two ledgers may each promise the same memory, which nobody would guess from the table."""
+    for ledger in sorted({job.other_ledger for job in jobs if job.other_ledger}):
+        ids = ", ".join(job.id[:_ID_WIDTH] for job in jobs if job.other_ledger == ledger)
+        yield line(
+            f"Reserved in another ledger, {printable(ledger, 300)}: {ids}. "
+            "Jobs wait for each other only if they have the same GPU_SHARE_STATE_DIR."
+        )
 
 
 def _cards(cards: list[CardState]) -> str:
@@ -166,7 +197,7 @@ def _state(job: JobState) -> str:
     notes = {
         debt: borrowed,
         "nested": job.parent,
-        "cut pending": job.pending,
+        "above its new cap": job.pending,
         f"priority {job.priority}": job.priority,
         f"held back {_age(held_back)}": held_back >= 1,
     }

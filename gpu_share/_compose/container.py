@@ -21,6 +21,11 @@ LEDGER_TARGET = "/var/lib/gpu-share"
 # A plain volume would belong to root. The ledger is locks, and needs no disk.
 LEDGER_OPTIONS = {"type": "tmpfs", "device": "tmpfs", "o": "mode=1777"}
 AMD_DEVICES = ("/dev/kfd", "/dev/dri")
+#: Variables alone cap nothing, and what an image does with them cannot be seen from outside.
+ENTRY_POINT_NOTE = (
+    "the caps hold only if the container starts its command with `gpu-share run --`, "
+    "or if gpu-share is installed in each program's own Python"
+)
 
 _LEAST_RAM = 6 * MIB  # Docker refuses less
 # A container has one ledger, and none of the host's files.
@@ -40,6 +45,16 @@ def plan(settings: Settings, by_program: Mapping[str, str] | None = None) -> Con
     """The container for one program's settings. `by_program` is as for `variables`."""
     inside = variables(settings, by_program) | {_settings.variable("state_dir"): LEDGER_TARGET}
     return Container(inside, _ram(settings), settings.state_dir)
+
+
+def history_concern(settings: Settings) -> str | None:
+    """The path is passed on as it is, since it may be meant for a volume of the user's own."""
+    if not isinstance(settings.history, Path):
+        return None
+    return (
+        f"{_settings.describe(settings, 'history')} names a file inside the container; unless you mount a volume "
+        f"at {settings.history.parent}, that history ends with the container"
+    )
 
 
 def overrides(settings: Settings) -> dict[str, str]:
@@ -75,9 +90,8 @@ def _name(field: str, key: str) -> str:
 
 
 def _overridden(own: Settings) -> dict[str, str]:
-    """`never` has no spelling, and an empty variable would count as unset."""
     fields = (field for field in _settings.overridden_fields(own) if field not in _NOT_BY_PROGRAM)
-    return {field: _settings.spelling(own, field) or "never" for field in fields}
+    return {field: _settings.spelling(own, field) for field in fields}
 
 
 def variables(settings: Settings, by_program: Mapping[str, str] | None = None) -> dict[str, str]:

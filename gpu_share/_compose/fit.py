@@ -87,8 +87,8 @@ def left_out(services: Collection[Service], profiles: Collection[str]) -> str | 
     if not inactive:
         return None
     return (
-        f"--card leaves out {', '.join(service.name for service in inactive)}, for want of an active profile; "
-        "add --profile NAME for each that you will start"
+        f"--card leaves out {', '.join(service.name for service in inactive)}, since none of their "
+        "profiles is active; add --profile NAME for each that you will start"
     )
 
 

@@ -32,6 +32,9 @@ def render(settings: Settings, format: Format, program: str = "") -> str:
         log.warning("the %s gets no GPU cap%s; set %s", who, but, _settings.variable("memory_limit"))
     if format == "systemd":
         return systemd.drop_in(settings)
+    # Apptainer shows the container the user's own folders, and an env file need not be for a container.
+    if format in ("docker", "kubernetes") and (concern := container.history_concern(settings)):
+        log.warning("%s", concern)
     if format == "kubernetes":
         return kubernetes.patch(settings, program)
     if format == "env":

@@ -44,7 +44,12 @@ def concerns(services: Mapping[Service, Settings], common: Settings) -> Iterator
                 "or name only the services that use the GPU"
             )
         if own := _other_endings(settings, {*keys, *shared}):
-            yield f"{service.name} has settings of its own that end in {own}; they hold there, and --card omits them"
+            yield (
+                f"{service.name} has settings of its own that end in {own}; "
+                "they apply in its container, but --card does not count them"
+            )
+    if concern := container.history_concern(common):
+        yield concern
     for key in shared:
         if key not in keys and (near := difflib.get_close_matches(key[:255], keys, n=1, cutoff=0.85)):
             yield f"settings that end in __{key} are for a program of that name; for the service, write __{near[0]}"

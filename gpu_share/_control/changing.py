@@ -17,6 +17,7 @@ from gpu_share._ledger import Bursts, Lease, Ledger
 from gpu_share._ledger.folder import STUCK_SECONDS
 from gpu_share._ledger.record import WORKING
 from gpu_share._log import log
+from gpu_share._mps.watch import refuse_servers_room
 from gpu_share._page import Bound, Limits, Rule
 from gpu_share._page.folder import GUARD
 from gpu_share._page.limits import MISTAKE, read_limit, spell_limit
@@ -71,8 +72,8 @@ def set_memory(
     cards = _cards(job, page)
     bound = amount and Bound(Limit.everywhere(amount), f"--memory {amount}{BY_SET}")
     sizes = _sizes(amount, cards) if amount else {}
-    # A card that admits one process is held whole.
-    whole = {card.uuid: sizes[card.uuid] for card in cards if sizes and job.entry and not card.exclusive}
+    whole = {card.uuid: sizes[card.uuid] for card in cards if sizes and job.entry and _is_shared(card, page)}
+    refuse_servers_room(page.folder, whole)
     bursts = requests.after_change(ledger, job, page, cards, whole, request)
     room = {**whole, **bursts.request}
     with contextlib.ExitStack() as stack:
@@ -90,11 +91,17 @@ def set_memory(
         " and ".join(dict.fromkeys(map(mib, each.values()))) for each in (sizes, bursts.request)
     )
     if is_pending and sizes:
-        return f"is cut to {shown}, pending: it still holds more, and gets nothing new until it is below that"
+        return f"has a cap of {shown}, but still holds more; it gets no further memory until it is below that"
     parts = [f"a cap of {shown}"] * bool(sizes) + [f"a request of {requested}"] * bool(request)
     return f"has {' and '.join(parts)}" + (
         "" if has_room else ", and waits for that room when it works again"
     )
+
+
+def _is_shared(card: Card, page: PageReading) -> bool:
+    """A card in exclusive mode is held whole, except under MPS. The job may have a daemon that we do not see."""
+    admitted = dict(page.limits.room.sizes).get(card.uuid, 0) if page.limits.room else 0
+    return not card.exclusive or _devices.has_mps() or 0 < admitted < (card.total or 0)
 
 
 def with_cap(limits: Limits, bound: Bound, in_force: Collection[str]) -> Limits:
@@ -122,7 +129,7 @@ def page_to_change(job: KnownJob) -> PageReading:
         raise GpuShareError(f"job {job.id} still waits; cancel it, and start it again with the new size")
     if not job.page:
         raise GpuShareError(
-            f"job {job.id} has no control page here: it has no cap, or runs in another container or under an "
+            f"job {job.id} cannot be changed from here: it has no cap, or runs in another container or under an "
             "earlier gpu-share. Use set where it runs, or start it again with the new size"
         )
     if not job.entry and os.path.exists(record := job.page.limits.about.record):

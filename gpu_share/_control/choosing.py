@@ -1,13 +1,14 @@
 """Which jobs and batches a command means, by IDs and labels. Only the user's own can be chosen."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpu_share._control import batches, jobs, pages
 from gpu_share._control.batches import KnownBatch
 from gpu_share._control.jobs import KnownJob
 from gpu_share._errors import GpuShareError, SettingsError
+from gpu_share._job.batches import BatchState
 from gpu_share._ledger import Ledger
 from gpu_share._ledger.record import user_name
 
@@ -21,7 +22,9 @@ class Chosen(NamedTuple):
 
 def choose(ledger: Ledger, ids: Sequence[str], labels: Sequence[str]) -> Chosen:
     """Raises SettingsError if an ID or a label names nothing, and GpuShareError for another user's."""
-    known: list[KnownJob | KnownBatch] = [*all_jobs(ledger), *batches.of_ledger(ledger)]
+    if not (ids or labels):
+        raise SettingsError("no job is named; give an ID from gpu-share status, or --label NAME")
+    known = everything(ledger)
     found = [by_id(known, given) for given in ids] + [
         each for label in labels for each in _by_label(known, label)
     ]
@@ -29,6 +32,16 @@ def choose(ledger: Ledger, ids: Sequence[str], labels: Sequence[str]) -> Chosen:
     inside = {job_id for batch in whole.values() for job_id in batch.state.jobs}
     single = {each.id: each for each in found if isinstance(each, KnownJob) and each.id not in inside}
     return Chosen(list(single.values()), list(whole.values()))
+
+
+def everything(ledger: Ledger) -> list[KnownJob | KnownBatch]:
+    return [*all_jobs(ledger), *batches.of_ledger(ledger)]
+
+
+def jobs_of(ledger: Ledger, states: Iterable[BatchState]) -> list[KnownJob]:
+    """The jobs of these batches that run or wait on this machine."""
+    ids = {job_id for state in states for job_id in state.jobs}
+    return [job for job in all_jobs(ledger) if job.id in ids]
 
 
 def all_jobs(ledger: Ledger) -> list[KnownJob]:

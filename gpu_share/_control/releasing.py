@@ -63,7 +63,7 @@ def _refusal(job: KnownJob) -> str | None:
         return "keeps its memory while it is idle; start it with --idle trim, swap or park"
     with contextlib.suppress(OSError, ValueError), pages.opened(job.page.folder) as page:
         if not page.has_guard:
-            return "has no guard, and so cannot rest; see gpu-share check"
+            return "runs without gpu-share's guard, which is what gives memory back; gpu-share check says why"
     return None
 
 
@@ -115,7 +115,7 @@ def _has_left(member: Member) -> bool:
 
 def _objection(reading: PageReading, *, is_late: bool) -> str:
     with contextlib.suppress(OSError, ValueError), pages.opened(reading.folder) as page:
-        return page.objection or ("it has not obeyed in time" if is_late else "")
+        return page.objection or ("it has not left the GPU in time" if is_late else "")
     return ""
 
 

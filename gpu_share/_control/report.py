@@ -86,6 +86,8 @@ class JobState:
     #: Another job waits for what it has borrowed, and it cannot repay that.
     overdue: bool = False
     processes: list[ProcessState] = field(default_factory=list)
+    #: The folder of its reservation, if it has one that this ledger knows nothing of.
+    other_ledger: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,11 +130,15 @@ def take(ledger: Ledger, environ: Mapping[str, str] = os.environ) -> MachineStat
     reserved = [_reserved(job, job.entry, entries, surveys, cards) for job in known if job.entry]
     unreserved = [(job, job.page, _first_process(job)) for job in known if job.page and not job.entry]
     others = [
-        _unreserved(job, page, first, cards) for job, page, first in unreserved if first or page.members
+        _unreserved(job, page, first, cards, ledger)
+        for job, page, first in unreserved
+        if first or page.members
     ]
     others.sort(key=lambda job: job.since)
-    progress = list(map(_progress, batches.of_ledger(ledger, environ)))
-    return MachineState(ledger.folder.path, devices, reserved, others, progress)
+    running = batches.of_ledger(ledger, environ)
+    lines = {each.state.next_job: each.state.next_line for each in running if each.uid == os.geteuid()}
+    reserved = [replace(job, command=lines.get(job.id) or job.command) for job in reserved]
+    return MachineState(ledger.folder.path, devices, reserved, others, list(map(_progress, running)))
 
 
 def _progress(batch: KnownBatch) -> BatchProgress:
@@ -213,18 +219,22 @@ def _is_awaited(entry: Entry, entries: Sequence[Entry]) -> bool:
 
 
 def _unreserved(
-    job: KnownJob, page: PageReading, first: proc.Process | None, cards: Sequence[Card]
+    job: KnownJob, page: PageReading, first: proc.Process | None, cards: Sequence[Card], ledger: Ledger
 ) -> JobState:
     shares = []
     for card in cards:
         here = [member for member in page.members if member.is_on(card.uuid)]
         if here or (not page.members and card.uuid in (page.limits.cards or [cards[0].uuid])):
             cap = _job_limit(page, card, cards) or _process_cap(page, card, cards) or 0
-            shares.append(CardShare(card.uuid, cap, sum(map(use_of, here))))
+            counted = sum(map(use_of, here))
+            shares.append(CardShare(card.uuid, cap, counted if cap else max(counted, _measured(job, card))))
     activities = {_activity(member) for member in page.members} or {"working"}
+    reserved_in = os.path.dirname(page.limits.about.record)
+    is_elsewhere = reserved_in and os.path.realpath(reserved_in) != os.path.realpath(ledger.folder.path)
     found = JobState(
         id=job.id,
         state="unreserved",
+        other_ledger=reserved_in if is_elsewhere else None,
         user=user_name(page.uid),
         pid=first.pid if first else None,
         command=_command(job, first, page.limits.about.program),
@@ -237,6 +247,12 @@ def _unreserved(
         priority=page.limits.precedence.priority if page.limits.precedence else 0,
     )
     return _with_page(found, page, cards)
+
+
+def _measured(job: KnownJob, card: Card) -> int:
+    """Without a cap, the guard is absent or counts only the program's allocations."""
+    listed = _devices.process_memory(card) or {}
+    return sum(listed.get(pid, 0) for pid in processes.membership(job).tree().members)
 
 
 def _command(job: KnownJob, first: proc.Process | None, program: str) -> str:

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from gpu_share._control.jobs import KnownJob
 from gpu_share._control.pages import PageReading
-from gpu_share._devices import NVIDIA, Card
+from gpu_share._devices import Card
 from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._history.record import BY_SET
+from gpu_share._job import bursting
 from gpu_share._ledger import Bursts, Ledger
 from gpu_share._page import Limits, Rule
 from gpu_share._page.folder import GUARD
@@ -63,11 +64,9 @@ def _refuse_if_unable(ledger: Ledger, job: KnownJob, page: PageReading, cards: S
     if not job.entry:
         raise GpuShareError(f"job {job.id} has no reservation; start it again with gpu-share run --request")
     has_guard = os.path.exists(os.path.join(page.folder, GUARD))
-    if not has_guard or any(card.exclusive or card.vendor != NVIDIA for card in cards):
-        raise GpuShareError(
-            f"job {job.id} cannot borrow: that needs the guard, and an NVIDIA GPU that is not in exclusive mode; "
-            "change its cap with --memory instead"
-        )
+    obstacles = [*map(bursting.obstacle_on, cards), "" if has_guard else "it runs without the guard"]
+    if why := next(filter(None, obstacles), ""):
+        raise GpuShareError(f"job {job.id} cannot borrow: {why}; change its cap with --memory instead")
     if any(entry.record.parent == job.entry.name for entry in ledger.entries()):
         raise GpuShareError(
             f"jobs inside job {job.id} draw on its whole cap; give the request to those instead"

@@ -82,6 +82,8 @@ _REDIRECTION = re.compile(r"\d*(?:&?>>?|<<?<?)[&|]?(.*)", re.DOTALL)
 # A time for `timeout`, or a mask or a list of cores for `taskset`.
 _NUMBER = re.compile(r"0x\w+|\d[\d.,-]*[smhd]?")
 _DATA_FILE = re.compile(r".*\.(?!sh$|py$)\w+")
+# The options may not include -c, which is followed by a command, or -o, which is followed by its value.
+_SHELL_AND_SCRIPT = re.compile(r"(?:\S*/)?(\w+)(?: +-[abefnuvx]+)* +(?!-)(?:\S*/)?(\w[\w.+-]{0,99})(?: |$)")
 _MOST_STEPS, _MOST_WORDS, _LONGEST_NAME = 16, 100, 100
 
 
@@ -121,6 +123,12 @@ def read(line: str, program: str) -> Command:
 def of_program(program: str, line: str = "") -> Command:
     """For a job whose program is known."""
     return Command(override_key(program), [[program]], digest=_digest(line))
+
+
+def default_label(program: str, line: str) -> str:
+    """The program's name. A shell that runs a script goes by the script's, as a Python does."""
+    found = _SHELL_AND_SCRIPT.match(line) if program in SHELLS else None
+    return found[2] if found and found[1] == program else program
 
 
 def is_generic(name: str) -> bool:

@@ -83,7 +83,7 @@ def learn(runs: Sequence[Run], job: NextJob = _ANY_JOB) -> Learned | None:
     if not size:
         return None
     if unusual:
-        reason += f", apart from {len(unusual)} unusual"
+        reason += f", apart from {len(unusual)} unusually large input{'s' * (len(unusual) > 1)}"
     return Learned(_rounded(size), reason, min(_rounded(request), _rounded(size)))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpu_share import _process
 from gpu_share._history import runs as stored_runs
 from gpu_share._history.commands import Command
-from gpu_share._history.record import Counters, damaged
+from gpu_share._history.record import STATUS_MEANINGS, Counters, damaged
 from gpu_share._history.runs import Runs, Steps
 from gpu_share._masking import mask
 
@@ -163,10 +163,12 @@ def _job(row: "sqlite3.Row") -> dict[str, Any]:
     """Records that 0.1.0 wrote were stored with their secrets."""
     job = dict(row)
     del job["number"]
+    job["reason"] = job["reason"] or STATUS_MEANINGS.get(job["status"])
     return job | {
-        **{name: row[name] and mask(row[name]) for name in ("program", "label", "command", "reason")},
+        **{name: job[name] and mask(job[name]) for name in ("program", "label", "command", "reason")},
         "cards": row["cards"].split(",") if row["cards"] else [],
         "escapes": list(map(mask, json.loads(row["escapes"]))) if row["escapes"] else [],
+        "program_caps": dict(json.loads(row["program_caps"] or "{}")),
     }
 
 

@@ -22,6 +22,8 @@ OUTCOMES = (
 )
 #: How the source of a cap ends if it was changed while the job ran.
 BY_SET = " (from gpu-share set)"
+#: What a shell means by these exit statuses.
+STATUS_MEANINGS = {126: "a command was not executable", 127: "a command was not found"}
 
 _ASKED_TO_END = (
     -signal.SIGINT,
@@ -97,6 +99,18 @@ class JobRecord(NamedTuple):
     users: Mapping[str, list[int]] = {}
     #: Seconds for which its launches waited for jobs of a higher priority.
     held_back: float = 0
+    #: The file in which a batch has kept its output.
+    log: str = ""
+    #: A verdict and a reason that count only if it fails. A Python that is ending does not yet know its status.
+    if_failed: Sequence[str] = ()
+
+    def explained(self) -> "JobRecord":
+        """With `if_failed` applied. A reason that it has already, such as an exception's name, comes first."""
+        if self.verdict or not self.if_failed or self.outcome(live=False) not in ("failed", "refused"):
+            return self
+        verdict, why = self.if_failed
+        reason = self.reason if why in self.reason else "; ".join(filter(None, (self.reason, why)))
+        return self._replace(verdict=verdict, reason=reason)
 
     def outcome(self, *, live: bool) -> str:
         if live:

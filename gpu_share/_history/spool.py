@@ -148,7 +148,7 @@ def read(paths: list[str]) -> Iterator[tuple[str, JobRecord, bool]]:
                 file.seek(0)  # its first process may have written and ended just now
                 with contextlib.suppress(ValueError):
                     record = records.decode(file.read())
-            record = _with_exit(_with_page(record) if is_here else record, path)
+            record = _with_exit(_with_page(record) if is_here else record, path).explained()
             if not live and _may_run_elsewhere(record, os.fstat(file.fileno()).st_mtime):
                 host = _Place.read(record.place).host or "another machine"
                 live = True

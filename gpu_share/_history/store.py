@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpu_share._history import nodes, runs, spool
+from gpu_share._history import commands, nodes, runs, spool
 from gpu_share._history.record import HistoryError, JobRecord, damaged
 from gpu_share._log import log
 from gpu_share._sizes import MIB
@@ -49,6 +49,8 @@ _TO_FORMAT_2 = (
     "ALTER TABLE runs ADD COLUMN digest TEXT NOT NULL DEFAULT ''",
     f"ALTER TABLE runs ADD COLUMN role TEXT NOT NULL DEFAULT '{runs.USER}'",
     "ALTER TABLE jobs ADD COLUMN held_back_seconds REAL NOT NULL DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN log TEXT",
+    "ALTER TABLE jobs ADD COLUMN program_caps TEXT",
     "ALTER TABLE counters ADD COLUMN held_back_seconds REAL NOT NULL DEFAULT 0",
     # It outlasts the jobs' records too.
     "CREATE TABLE outcomes (label TEXT, outcome TEXT, jobs INTEGER, PRIMARY KEY (label, outcome))",
@@ -138,11 +140,12 @@ def _row(record: JobRecord, *, live: bool) -> dict[str, Any]:
         "refusals",
         "wakes",
     )
+    caps = {name: cap or None for name, (_, cap, _) in record.users.items()}
     has_length = record.ended and record.ended > record.started and not live
     return {
         **{name: getattr(record, name) for name in same},
         "program": record.program if live else runs.program(record),
-        "label": record.label or record.program,
+        "label": record.label or commands.default_label(record.program, record.command),
         "cards": ",".join(record.cards),
         "outcome": record.outcome(live=live),
         "reason": record.reason or None,
@@ -154,6 +157,8 @@ def _row(record: JobRecord, *, live: bool) -> dict[str, Any]:
         "held_back_seconds": round(record.held_back, 3),
         "waits": record.waits + bool(record.queued),
         "escapes": json.dumps(record.escapes) if record.escapes else None,
+        "log": record.log or None,
+        "program_caps": json.dumps(caps) if any(caps.values()) else None,
     }
 
 

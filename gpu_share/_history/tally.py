@@ -40,13 +40,12 @@ class Tally:
         self.is_idle = False
         #: Refusals that two looks have seen. The guard takes one back when the allocator's retry succeeds.
         self.lasting_refusals = 0
-        self._refused_cap: int | None = None
         self._totals = Totals(0, 0, 0, 0, 0, 0, 0)
         self._slots: list[Member] = []
         self._living: dict[_Key, _Seen] = {}
         self._neediest: dict[_Key, _Seen] = {}
         self._programs: list[ProgramUse] = []
-        #: What the looks have shown of each program, by its lineage. It counts only for a job without the guard.
+        #: What the looks have shown of each program, by its lineage. It counts only where no guard holds a cap.
         self._shown: dict[tuple[str, ...], int] = {}
         #: The page knows only override keys.
         self._names: dict[str, str] = {}
@@ -69,7 +68,8 @@ class Tally:
             self._programs = programs.read(page, len(self._slots)) if self._slots else []
             self.lasting_refusals = min(earlier, self._totals.refusals)
         slots = {(_uuid(slot), slot.pid): slot for slot in self._slots}
-        present = [key for key, slot in slots.items() if slot.held] if slots else list(shown)
+        present = [key for key, slot in slots.items() if slot.held]
+        present += [] if self.highest_cap else [key for key in shown if key not in present]
         pids = {*others, *(pid for _, pid in present)}
         processes = {pid: found for pid in pids if (found := proc.process(pid))}
         self._follow([key for key in present if key[1] in processes], slots, shown)
@@ -77,7 +77,6 @@ class Tally:
         held = _fullest((key, use_of(slot)) for key, slot in alive.items())
         self._peak = max(self._peak, held, _fullest(shown.items()))
         self._largest_shown = max([self._largest_shown, *shown.values()])
-        self._refused_cap = next((slot.cap for slot in self._slots if slot.refusals), self._refused_cap)
         self.note_host(sum(int(each.footprint[1]) for each in processes.values()) * mmap.PAGESIZE)
         self.is_idle = bool(alive) and all(
             slot.state in (State.RESTING, State.PARKED) for slot in alive.values()
@@ -87,10 +86,10 @@ class Tally:
         earlier = self._living
         self._living = {key: earlier.get(key) or _Seen(key[1]) for key in living}
         for key, seen in (earlier | self._living).items():
-            if slot := slots.get(key):
+            if (slot := slots.get(key)) and slot.cap:
                 seen.needed = slot.needed or slot.peak
-            else:
-                seen.needed = max(seen.needed, shown.get(key, 0))
+            else:  # without a cap, the guard counts neither the context nor pools
+                seen.needed = max(seen.needed, shown.get(key, 0), slot.peak if slot else 0)
             if (lineage := tuple(seen.lineage)) in self._shown or len(self._shown) < _MOST_STEPS:
                 self._shown[lineage] = max(self._shown.get(lineage, 0), seen.needed)
                 self._names[_process.override_key(seen.name)] = seen.name
@@ -99,11 +98,16 @@ class Tally:
         self._saw_several |= len({pid for _, pid in living}) > 1
 
     @property
-    def refused_cap(self) -> int | None:
-        """Of the member last seen to be refused. An allocator's own refusals are on no slot: then the largest's."""
-        return self._refused_cap or (
-            max(self._slots, key=lambda slot: slot.peak).cap if self._slots else None
+    def highest_cap(self) -> int | None:
+        """Of all the processes that have used a GPU."""
+        return (
+            max([0, *(slot.cap or 0 for slot in self._slots), *(use.cap for use in self._programs)]) or None
         )
+
+    @property
+    def uncapped_programs(self) -> list[list[str]]:
+        """The lineage of each program that has had the guard but no cap, however briefly it ran."""
+        return [use.lineage for use in self._programs if not use.cap]
 
     def has_changed(self, page: int) -> bool:
         """Whether any member's slot differs from the last look."""
@@ -117,8 +121,11 @@ class Tally:
         totals = self._totals
         # A process takes the first free slot, so a second was used only while the first was in use too.
         unseen = [] if self._saw_several else [((_uuid(s), 0), s.needed or s.peak) for s in self._slots]
-        process_needed = totals.needed or self._largest_shown
-        uses = self._programs or [ProgramUse([*keys], needed, 0, 0) for keys, needed in self._shown.items()]
+        process_needed, uses = totals.needed or self._largest_shown, self._programs
+        if not (self.highest_cap and uses):
+            uses = [*uses, *(ProgramUse([*keys], needed, 0, 0) for keys, needed in self._shown.items())]
+        if not self.highest_cap:
+            process_needed = max(process_needed, self._largest_shown)
         return {
             "cards": list(self._cards or dict.fromkeys(map(_uuid, self._slots))),
             "process_cap": max((slot.cap or 0 for slot in self._slots), default=0) or None,

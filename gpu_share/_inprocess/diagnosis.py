@@ -1,16 +1,19 @@
 """Why memory was refused: this process's cap, its job's, or a full card."""
 
+from gpu_share import _refusal
 from gpu_share._inprocess import cards
 from gpu_share._inprocess.device_budget import DeviceBudget
 from gpu_share._inprocess.process_budget import ProcessBudget
+from gpu_share._page.members import RefusalSizes
 from gpu_share._sizes import MIB, mib
 from gpu_share_adapters import guard
 from gpu_share_adapters.guard import _library
 
 # More than any allocator adds to a request.
 _ROUNDING = 64 * MIB
-OWN_LIMIT = (
-    " The request was well below what is left, so look for a lower limit that the program sets itself."
+OWN_LIMIT = " It asked for well below what is left, so look for a lower limit that the program sets itself."
+_OTHERS_TOOK_IT = (
+    "Programs without a reservation have taken this job's room; `gpu-share status` shows how much."
 )
 
 
@@ -30,31 +33,42 @@ def explain(budget: ProcessBudget, framework: str, device: int | None, requested
                 f"{gpu.device} has ended without any. `gpu-share status` shows who holds it."
             )
         if free is not None and free < room and (requested or 0) <= room:
+            has_reservation = any(page.limits.room for page in budget.pages)
             return (
                 f"gpu-share: the card is full: GPU {gpu.device} has {mib(free)} free, while your cap of "
-                f"{mib(cap.size)} would allow {mib(room)} more. Start jobs with `gpu-share run`, so that they wait "
-                "for room."
+                f"{mib(cap.size)} would allow {mib(room)} more. "
+                + (
+                    _OTHERS_TOOK_IT
+                    if has_reservation
+                    else "Start jobs with `gpu-share run`, so that they wait for room."
+                )
             )
-        job_is_full = _job_is_full(gpu, room, requested)
-        is_own_limit = not job_is_full and requested and requested + _ROUNDING <= room
-        for page in () if is_own_limit else budget.pages:
-            page.note_refusal()
+        others, limit = _held_by_others(gpu, room, requested) or (0, cap.size)
+        is_own_limit = not others and requested and requested + _ROUNDING <= room
+        held = gpu.used() or sum(gpu.held()) + gpu.outside()
+        if not (_library.settle_refusal(gpu.device) or is_own_limit):
+            for page in budget.pages:
+                page.note_refusal(RefusalSizes(requested or 0, held, others, limit))
+        asking = f"This process {_refusal.asking(requested, held, others)}."
+        if others:
+            return (
+                f"gpu-share: your cap of {mib(limit)} for the whole job refused this, not the card. {asking} "
+                "Run fewer at once, or raise GPU_SHARE_JOB_LIMIT or --memory (under pytest, --gpu-memory)."
+            )
         card = "the card" if free is None else f"the card, which has {mib(free)} free"
-        return job_is_full or (
-            f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not {card}. "
-            f"After {mib(cap.size - most)} for the context and libraries, {framework} has "
-            f"{mib(room)} of it left. Use less, or raise {cap.source}." + (OWN_LIMIT if is_own_limit else "")
+        cure = _refusal.cure(cap.source)
+        return (
+            f"gpu-share: your cap of {mib(cap.size)} on GPU {gpu.device} refused this, not {card}. {asking} "
+            f"The context and libraries take {mib(cap.size - most)} of the cap, and {framework} has {mib(room)} left."
+            + (OWN_LIMIT if is_own_limit else f" {cure[0].upper()}{cure[1:]}.")
         )
 
 
-def _job_is_full(gpu: DeviceBudget, room: int, requested: int | None) -> str | None:
+def _held_by_others(gpu: DeviceBudget, room: int, requested: int | None) -> tuple[int, int] | None:
+    """What the job's other processes hold, and the job's limit, if they are why there is no room."""
     state = guard.state(gpu.device)
     if not (state and state.job_limit and state.job_used is not None):
         return None
     if state.job_used == state.used or state.job_limit - state.job_used >= room or (requested or 0) > room:
         return None
-    return (
-        f"gpu-share: your cap for the whole job refused this, not the card: its processes hold {mib(state.job_used)} "
-        f"of {mib(state.job_limit)} on GPU {gpu.device}. Run fewer at once, or raise "
-        "GPU_SHARE_JOB_LIMIT or --memory (under pytest, --gpu-memory)."
-    )
+    return state.job_used - state.used, state.job_limit

@@ -210,18 +210,11 @@ class ProcessBudget:
             if self.capped:
                 self.refuse_left_out(device)
         elif self.first_time((device, "capped")):
-            log.info(
-                "GPU %d (%s) is capped at %s by %s; %s may allocate %s; %s",
-                device,
-                gpu.card.name,
-                mib(cap.size),
-                cap.source,
-                registered.framework,
-                "all that the context and libraries leave"
-                if gpu.is_exact and registered.hints.retries
-                else mib(registered.share.size if registered.share else None),
-                "the guard is on" if self.guard.active else f"no guard, as {self.guard.reason}",
-            )
+            told = f"memory on GPU {device} is capped at {mib(cap.size)} by {cap.source}"
+            if not (gpu.is_exact and registered.hints.retries):  # otherwise it gets all that is left
+                share = mib(registered.share.size if registered.share else None)
+                told += f"; {registered.framework} may allocate {share} of that"
+            log.info("%s%s", told, "" if self.guard.active else f"; the guard is off: {self.guard.reason}")
 
     def _meter_need(self) -> None:
         from gpu_share._inprocess.need import NeedMeter

@@ -136,7 +136,8 @@ def _announce(spec: JobSpec, reservation: Reservation) -> None:
         if (each := reservation.process_caps.get(card.uuid)) and not spec.need:
             cap = _caps.cap(spec.settings, numbering.index(card), card)
             assert cap
-            log.info(
-                "the job has %s, but each of its processes only %s, by %s", mib(size), mib(each), cap.source
+            which = (
+                "process without an override" if needs.capped_programs(spec.settings) else "of its processes"
             )
+            log.info("the job has %s, but each %s only %s, by %s", mib(size), which, mib(each), cap.source)
             return

@@ -46,6 +46,11 @@ class BatchState(NamedTuple):
     #: The IDs of its jobs that run or wait for room, and of those among them whose line gives a priority.
     jobs: Sequence[str] = ()
     with_own_priority: Sequence[str] = ()
+    #: Its folder of logs, as `os.path.realpath` spells it.
+    logs: str = ""
+    #: The job that waits for room, and its line without secrets. It has no process yet that could show the line.
+    next_job: str = ""
+    next_line: str = ""
 
 
 class Order(NamedTuple):

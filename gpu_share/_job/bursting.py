@@ -77,7 +77,7 @@ def _refuse_above_cap(settings: Settings, asked: Mapping[Card, int], whole: Mapp
         cap = describe(settings, "job_limit") if settings.job_limit else _caps.describe_limits(settings)
         if asked[card] > (card.total or 0):
             raise SettingsError(
-                f"{describe(settings, _FIELD)} could never be admitted, since {card.name} has {mib(card.total)}; "
+                f"{describe(settings, _FIELD)} can never fit, since {card.name} has {mib(card.total)}; "
                 f"write {whole[card] >> 20}MiB or less"
             )
         raise SettingsError(
@@ -86,12 +86,19 @@ def _refuse_above_cap(settings: Settings, asked: Mapping[Card, int], whole: Mapp
         )
 
 
-def _obstacle(spec: JobSpec, card: Card) -> str:
-    """Why the job could not be made to wait when it passes its request, if it could not."""
+def obstacle_on(card: Card) -> str:
+    """Why no job can borrow on this card, if none can."""
     if card.vendor != _devices.NVIDIA:
         return "borrowing needs the guard, which is for NVIDIA's GPUs"
     if card.exclusive and not _devices.has_mps():
         return f"{card.name} is in exclusive mode"
+    return ""
+
+
+def _obstacle(spec: JobSpec, card: Card) -> str:
+    """Why the job could not be made to wait when it passes its request, if it could not."""
+    if why := obstacle_on(card):
+        return why
     if spec.settings.guard == "off":
         return f"borrowing needs the guard, which {describe(spec.settings, 'guard')} switches off"
     if spec.here and _library.is_too_late():

@@ -130,7 +130,7 @@ def _limits(
     is_strict_launch = settings.strict and not (
         spec.here or job_limit or any(p.limits.job_limit for p in around)
     )
-    refusing = rules.against_uncapped_programs(own, spec.program) if is_strict_launch else []
+    refusing = rules.against_uncapped_programs(own) if is_strict_launch else []
     return Limits(
         rules=(*_temporary(spec, around), *own, *_still_standing(spec, own, around), *refusing),
         strict=settings.strict,

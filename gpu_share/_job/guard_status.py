@@ -7,7 +7,7 @@ from gpu_share._log import log
 from gpu_share._settings import Settings, describe
 from gpu_share_adapters.guard import GuardStatus
 
-_WHO_IS_CAPPED = "Python frameworks in an environment that has gpu-share"
+_WHO_IS_CAPPED = "the Python frameworks that have an adapter"
 
 
 def _is_missed(status: GuardStatus) -> bool:
@@ -25,6 +25,10 @@ def require_guard(settings: Settings, status: GuardStatus, *, any_program: bool 
     if settings.lean_context and _is_missed(status):
         log.warning(
             "%s has no effect without the guard: %s", describe(settings, "lean_context"), status.reason
+        )
+    if settings.priority and settings.guard != "off" and not (status.active or status.no_driver):
+        log.warning(
+            "%s does not order kernels without the guard: %s", describe(settings, "priority"), status.reason
         )
     if any_program and status.is_broken and _caps_any_program(settings):
         refuse(

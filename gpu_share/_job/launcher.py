@@ -11,7 +11,7 @@ import sys
 import time
 from typing import NoReturn
 
-from gpu_share import _env
+from gpu_share import _env, _refusal
 from gpu_share._history.spool import OpenRecord
 from gpu_share._job import first_process, launching
 from gpu_share._job.running import RunningJob
@@ -39,9 +39,9 @@ def see_through(job: RunningJob, *, may_slim: bool = True) -> NoReturn:
     with contextlib.closing(job):
         outcome = job.wait(tick)
     if outcome.refused_by:
-        from gpu_share._supervisor import refusal
-
-        log.error("%s", refusal.line(outcome.refused_by, outcome.peak))
+        log.error("%s; %s", outcome.refused_by.account, _refusal.possible_cure(outcome.refused_by.source))
+    if outcome.full_card:
+        log.error("%s; `gpu-share status` shows what other programs hold", outcome.full_card)
     launching.exit_like(outcome.status)
 
 

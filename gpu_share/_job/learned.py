@@ -12,9 +12,9 @@ from gpu_share._job.room import MostRoom
 from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
 from gpu_share._settings import Given, Settings, auto, values
-from gpu_share._sizes import LEARNED, MIB, mib, spell
+from gpu_share._sizes import LEARNED, MIB, spell
 
-FIRST_RUN = "with no history it gets"
+FIRST_RUN = "this is its first run, so it gets"
 _LEAST_FIRST_RUN = 2048 * MIB
 # The parts of a first run's room that are its cap and its request, where it can be run again. Nine then fit at once.
 _SHARED_CAP, _SHARED_REQUEST = 1 / 2, 1 / 16
@@ -44,7 +44,9 @@ def resolved(spec: JobSpec, room: MostRoom | None, *, is_rerun_if_refused: bool 
         has_request = (
             asked is None and 0 < found.request < found.size and _may_borrow(settings, field, program)
         )
-        return cap, Given(spell(found.request), f"{where}what it usually needs") if has_request else None
+        return cap, Given(
+            spell(found.request), f"{where}its request, which is what it usually needs"
+        ) if has_request else None
 
     return _settings.with_figures(settings, figures)
 
@@ -99,7 +101,7 @@ def _runs(spec: JobSpec, programs: set[str], source: str) -> Mapping[str, Steps]
     try:
         return queries.for_job(path, spec.parsed_command, programs, storable(spec.settings.label or ""))
     except _history.HistoryError as error:
-        log.warning("nothing can be learned: %s", error)
+        log.warning("auto cannot learn a cap from earlier runs: %s", error)
         return {}
 
 
@@ -109,7 +111,7 @@ def _within(learned: Learned, ceiling: int | None, room: MostRoom | None) -> Lea
     size, bound = min(reversed(bounds), key=lambda each: each[0], default=(learned.size, ""))
     if size >= learned.size:
         return learned
-    return learned._replace(size=size, reason=f"{learned.reason}, and held to {bound}")
+    return learned._replace(size=size, reason=f"{learned.reason}, but lowered to {bound}")
 
 
 def _first(settings: Settings, ceiling: int, room: MostRoom, *, own: bool, shares: bool) -> Learned:
@@ -123,5 +125,5 @@ def _first(settings: Settings, ceiling: int, room: MostRoom, *, own: bool, share
         size, request = (int(size * each) // MIB * MIB for each in (_SHARED_CAP, _SHARED_REQUEST))
         part = "half the room"
     if ceiling < size:
-        return Learned(ceiling, f"{FIRST_RUN} the ceiling of {mib(ceiling)}", request)
+        return Learned(ceiling, f"{FIRST_RUN} the ceiling", request)
     return Learned(size, f"{FIRST_RUN} {part} that a card has", request)

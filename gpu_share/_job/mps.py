@@ -26,9 +26,10 @@ def variables(
     if not (cards := _devices.visible(environ)):
         return {}
     try:
-        card = _only_card(spec, cards, pages, guard)
-        if folder := joining.existing(environ):
+        # Our reasons do not hold for a daemon that is provided. The guard says whether a process has joined it.
+        if guard.active and (folder := joining.existing(environ)):
             return {_env.MPS: folder}
+        card = _only_card(spec, cards, pages, guard)
         _check_room(replace(spec, environ=_outside_reservations(environ)), pages)
         job = next((page for page in pages if page.limits.is_job), pages[0])
         daemon = joining.join(card, job.folder, _ledger.Ledger(spec.settings.state_dir, spec.environ))
@@ -45,7 +46,7 @@ def _only_card(spec: JobSpec, cards: Sequence[Card], pages: Sequence[Page], guar
     """Raises NoMpsError."""
     if len(cards) > 1:
         raise NoMpsError(
-            f"it sees {len(cards)} GPUs, and a server has one; give it one with --gpus 1 or {CUDA}"
+            f"it sees {len(cards)} GPUs, and a server has one; give it one with {CUDA} or `gpu-share run --gpus 1`"
         )
     joining.check(cards[0])
     if not (guard.active and pages):
@@ -63,12 +64,12 @@ def _check_room(spec: JobSpec, pages: Sequence[Page]) -> None:
         return
     if not reserved.sizes:
         raise NoMpsError("it waits for room, so its GPU is not known yet; start it with gpu-share run")
-    # A server that runs is outside the ledger. One that is to start asks the ledger, which knows a job that borrows.
+    # The ledger knows a borrower's limit, and starts no server in that room. Only one that runs already can be in it.
     need = needs.whole(spec) if is_pending else None
     size = (
-        max(need.sizes.values()) + joining.SERVER_MEMORY
+        max(need.sizes.values())
         if need
-        else max(dict(reserved.limits).values(), default=0)
+        else max(dict(reserved.limits).values(), default=0) - mps.SERVER_MEMORY
     )
     if (most := room.most(spec)) and size > most.size:
         raise joining.no_room()

@@ -165,6 +165,6 @@ def _able_to_team(sizes: dict[Card, int], gpus: int) -> dict[Card, int]:
         most = max(map(vendors.count, vendors), default=1)
         raise SettingsError(
             f"--gpus {gpus} can never be met: a job's GPUs must be whole cards of one vendor, each large enough, "
-            f"and this job may use {max(map(vendors.count, vendors), default=0)} such; write --gpus {most}"
+            f"and this job can get only {max(map(vendors.count, vendors), default=0)} of those; write --gpus {most}"
         )
     return able

@@ -40,6 +40,7 @@ def begin(
         command=storable(spec.command),
         page=page.folder if page else "",
         parsed=spec.parsed_command,
+        log=storable(spec.log_file),
         root=(spec.here and proc.identity(os.getpid())) or "",
     )
     try:
@@ -85,11 +86,13 @@ def _leave(record: OpenRecord) -> None:
 
     from gpu_share._history.tally import Tally
     from gpu_share._supervisor.commands import commanded
+    from gpu_share._supervisor.refusal import if_failed, overriding_cap
 
     for page in (page for page in reversed(_pages) if page.generation >= 0):  # the first has seen the most
         tally = Tally()
         tally.look(page.descriptor)
-        record.note(**tally.news(), **commanded(page))
+        news = tally.news() | overriding_cap(page.limits, tally.highest_cap) | commanded(page)
+        record.note(**news, if_failed=if_failed(page))
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     error = None if hasattr(sys, "ps1") or "IPython" in sys.modules else getattr(sys, "last_value", None)
     status = -2 if isinstance(error, KeyboardInterrupt) else 1 if error else None

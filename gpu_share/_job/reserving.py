@@ -33,10 +33,13 @@ def mention_if_idle_cannot_work(settings: Settings, pages: Sequence[Page]) -> No
     """A job rests only through the guard. It is parked only for a job that waits for its room, so it must have some."""
     is_reserved = any(page.limits.room for page in pages)
     if settings.idle != "keep" and is_reserved and not pages[0].has_guard:
-        log.warning("%s needs the guard; this job keeps its room", describe(settings, "idle"))
+        log.warning(
+            "%s has no effect without the guard, so this job keeps its memory while it is idle",
+            describe(settings, "idle"),
+        )
     elif settings.idle in ("swap", "park") and not is_reserved and _devices.visible():
         log.warning(
-            "%s only trims, since the job has no reservation; for that it needs a cap, and either "
+            "%s only gives back caches, since the job has no reservation; for that it needs a cap, and either "
             "GPU_SHARE_RESERVE=true or gpu-share run without --no-reserve",
             describe(settings, "idle"),
         )

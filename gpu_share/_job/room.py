@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpu_share import _devices, _ledger
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import usage
+from gpu_share._os.mps import SERVER_MEMORY
 from gpu_share._sizes import MIB
 
 # Processes outside the ledger vary a little, and a job that asked for all the rest would then wait for them.
@@ -23,7 +24,10 @@ class MostRoom(NamedTuple):
 
 
 def most(spec: JobSpec, own: Collection[str] = ()) -> MostRoom | None:
-    """On the best card for the job; None if no card tells. The reservations named in `own` count as free."""
+    """On the best card for the job; None if no card tells. The reservations named in `own` count as free.
+
+    Under `--mps` this leaves room to start a server. One that runs now may have ended when the job starts.
+    """
     ledger = _ledger.Ledger(spec.settings.state_dir, spec.environ)
     entries, around = ledger.entries(), ledger.enclosing()
     rooms = []
@@ -36,9 +40,9 @@ def most(spec: JobSpec, own: Collection[str] = ()) -> MostRoom | None:
         space = usage.survey(card, entries).space
         ours = sum(entry.record.sizes.get(card.uuid, 0) for entry in entries if entry.name in own)
         size = space.total - space.outside
-        rooms.append(
-            MostRoom(size, space.total, min(size, space.room + ours) - (_LEEWAY if space.outside else 0))
-        )
+        now = min(size, space.room + ours) - (_LEEWAY if space.outside else 0)
+        server = SERVER_MEMORY if spec.settings.mps else 0
+        rooms.append(MostRoom(max(0, size - server), space.total, now - server))
     if not rooms:
         return None
     # A job on several cards has the same cap on each.

@@ -7,7 +7,6 @@ from gpu_share import _settings
 from gpu_share._page.limits import MISTAKE, Bound, Limits, Rule, spell_amount, spell_limit
 from gpu_share._settings import Settings, auto, values
 from gpu_share._sizes import parse_size
-from gpu_share._supervisor import causes
 
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "memory_limit": lambda text: spell_limit(auto.limit(text)),
@@ -48,12 +47,23 @@ def _rule(field: str, rank: int, program: str, text: str, source: str) -> Rule:
     return Rule(field, rank, program, _SPELLINGS[field](text) if is_spelt else "", source)
 
 
-def against_uncapped_programs(own: Sequence[Rule], program: str) -> list[Rule]:
+def mistaken_overrides(settings: Settings) -> Iterator[str]:
+    """The description of each bad override that some program of a job could get."""
+    for field in Settings.model_fields:
+        found = (_rule(field, *candidate) for candidate in _settings.reachable(settings, field))
+        yield from (rule.source for rule in found if rule.program and rule.value == MISTAKE)
+
+
+def against_uncapped_programs(own: Sequence[Rule]) -> list[Rule]:
     """For STRICT where the only caps are overrides: a program that has none must not start CUDA."""
     limits = Limits(tuple(own))
     if limits.bounds(()) or not (capped := limits.capped_programs):
         return []
-    why = f"GPU_SHARE_STRICT forbids a program without a cap: {causes.of_missing_override(program, capped)}"
+    why = (
+        "GPU_SHARE_STRICT forbids a program without a cap, and this one has no override. There are overrides for "
+        f"{', '.join(capped[:5])}{' and more' * bool(capped[5:])}. Add one, or set GPU_SHARE_MEMORY_LIMIT for all "
+        "other programs"
+    )
     # Both rank below every setting, and the rules for single programs rank higher.
     return [
         *(Rule("memory_limit", 8, each, "", "") for each in capped),

@@ -51,6 +51,8 @@ class JobSpec:
     waits_at_start: bool = False
     #: The name by which the ledger and the history know it; by default that of the settings' program.
     program: str = ""
+    #: Where a batch keeps the job's output, for the history.
+    log_file: str = ""
 
     def __post_init__(self) -> None:
         # A whole command line that was quoted by mistake is taken for the program's name.
@@ -66,4 +68,4 @@ class JobSpec:
     @property
     def label(self) -> str:
         """The job's name in `status`, the history and metrics."""
-        return self.settings.label or self.program
+        return self.settings.label or commands.default_label(self.program, mask(self.command))

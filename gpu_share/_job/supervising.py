@@ -105,7 +105,7 @@ def take_on_ram_limit(job: JobDescription) -> None:
 
 
 def why_unsupervised() -> object:
-    return _failures[-1] if _failures else "the job's control page cannot be written"
+    return _failures[-1] if _failures else "the job's temporary folder cannot be written"
 
 
 def start_for_this_process(spec: JobSpec, page: Page, describe_now: Callable[[], JobDescription]) -> None:

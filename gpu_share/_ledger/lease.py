@@ -122,9 +122,8 @@ class Lease:
         with self._folder.locked(self._patience) as directory:
             job = replace(self._read(), cap=dict(cap), keeps=dict(keeps), leaving=0)
             if not self._has_children(self._folder.entries(directory)):
-                less = {uuid: min(size, sizes.get(uuid, 0)) for uuid, size in job.sizes.items()}
-                job = replace(_narrowed(job, bursts), overdue=overdue)
-                job = replace(job, sizes=less, state=state, idle_since=idle_since, parkable=parkable, used={})
+                job = _lowered(_narrowed(job, bursts), sizes)
+                job = replace(job, state=state, idle_since=idle_since, parkable=parkable, overdue=overdue)
             write(self._descriptor, record.encode(job))
 
     def lower(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
@@ -132,9 +131,7 @@ class Lease:
         with self._folder.locked(self._patience) as directory:
             job = self._read()
             if not self._has_children(self._folder.entries(directory)):
-                job = replace(
-                    job, sizes={u: min(size, sizes.get(u, 0)) for u, size in job.sizes.items()}, used={}
-                )
+                job = _lowered(job, sizes)
                 write(self._descriptor, record.encode(job))
             return job.sizes
 
@@ -204,6 +201,11 @@ class Lease:
 
     def _has_children(self, entries: Sequence[Entry]) -> bool:
         return any(entry.record.parent == self._name for entry in entries)
+
+
+def _lowered(job: LedgerRecord, sizes: Mapping[str, int]) -> LedgerRecord:
+    """The record with no more than `sizes`. The use that it had published is out of date, and is dropped."""
+    return replace(job, sizes={u: min(size, sizes.get(u, 0)) for u, size in job.sizes.items()}, used={})
 
 
 def _narrowed(job: LedgerRecord, bursts: Bursts) -> LedgerRecord:

@@ -74,10 +74,11 @@ def own_use(name: str, root: int | None, listing: Listing, in_use: int) -> int |
 
 
 def _lists_our_processes(visible: Collection[bool], namespace: int) -> bool:
-    """Whether a job that is not listed really uses nothing. In a container, drivers may list the host's PIDs."""
-    if namespace == proc.HOST_NAMESPACE:
-        return any(visible) or not visible
-    return bool(visible) and all(visible)
+    """Whether a job that is not listed really uses nothing, on a card that is in use.
+
+    Some drivers list no processes at all, as under WSL. In a container, drivers may list the host's PIDs.
+    """
+    return any(visible) and (namespace == proc.HOST_NAMESPACE or all(visible))
 
 
 def _owners(

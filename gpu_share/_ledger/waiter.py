@@ -241,7 +241,7 @@ class RoomWaiter(abc.ABC, Generic[_Granted]):
         self._store(directory, replace(job, stalled=self._stalled(needed, spaces), awaits=debtors))
         self._name_overdue([e for e in others if e.name in debtors and e.record.overdue])
         if victims := turns.serve([job], outlook.left).victims:
-            self.reason += ", resting jobs are asked to park"
+            self.reason += ", idle jobs will leave the GPU for a job that waits"
         for name in (*victims, *debtors):
             park_pipe.ask(self._folder.path, name)
         if victims and not outlook.victims:
@@ -364,7 +364,7 @@ def _in_use(card: Card) -> int:
 def _reason(job: LedgerRecord, spaces: Mapping[str, Space], ahead: int) -> str:
     best = max(spaces.values(), key=lambda space: space.room + space.held_by(job.grows))
     own = best.held_by(job.grows)
-    where = "in the enclosing reservation" if job.parent else "on a GPU"
+    where = "in the outer job's reservation" if job.parent else "on a GPU"
     parts = [f"the most room {where} is {mib(best.room + own)}"]
     others = [holder for holder in best.holders if holder.name != job.grows]
     if borrowed := sum(holder.borrowed for holder in others):
@@ -372,14 +372,15 @@ def _reason(job: LedgerRecord, spaces: Mapping[str, Space], ahead: int) -> str:
     limits = [holder.limit - holder.request for holder in others]
     burst = max([*limits, *(job.limit[uuid] - job.request[uuid] for uuid in job.limit)], default=0)
     if burst and not (job.grows and borrowed):
-        parts.append(f"{mib(burst)} beyond the requests is kept for a job to reach its cap")
+        parts.append(f"{mib(burst)} is kept free so that a job with a request can borrow up to its cap")
     if best.outside:
-        parts.append(f"processes outside the ledger hold {mib(best.outside)} there")
+        parts.append(f"programs without a reservation hold {mib(best.outside)} there")
     if turns.is_shut_out(job, spaces):
         staying = sum(holder.staying for holder in best.holders if holder.name != job.grows)
         parts.append(
-            f"jobs that rest or wait to grow hold {mib(staying)} there and cannot be parked "
-            "(end one, or start them with --idle park or swap; one that has it says why)"
+            f"jobs that are idle or wait for more hold {mib(staying)} there and cannot leave the GPU "
+            "(end one, or start them with --idle swap or --idle park; "
+            "a job that has that option says in its log why it stays)"
         )
     if ahead:
         parts.insert(

@@ -26,7 +26,8 @@ _JOBS, _KEEPER, _SERVER, _FAILURE = "jobs", "keeper", "server", "failure"
 SERVER_LOG, CONTROL_LOG, START_LOG = "server.log", "control.log", "start.log"
 # In a job's folder.
 _LINK = "mps"
-_FATAL = re.compile(r"fatal gpu|error trigger", re.IGNORECASE)
+# As in "Client process 7 encountered a fatal GPU error."
+_FATAL = "fatal GPU error"
 _LONGEST_LOG = 1 << 20
 
 
@@ -130,51 +131,56 @@ class Daemon(NamedTuple):
         return self.read(_FAULT)
 
     def find_fault(self) -> str:
-        """What has taken the server's clients down, if anything has. A daemon never loses this mark.
-
-        The server's status is FAULT only until the last of those clients has gone, so its log is read too.
-        """
+        """What has taken the server's clients down, if anything has. A daemon never loses this mark."""
         if not (server := self.server) or self.known_fault:
             return self.known_fault
-        is_alive = proc.is_running(server)
-        status = mps.ask(self.folder, f"get_server_status {proc.pid_of(server)}", 2) if is_alive else None
-        said = [_text_of(line) for line in self.read(SERVER_LOG).splitlines() if _FATAL.search(line)]
-        if said or status == ["FAULT"]:
-            fault = (
-                "one MPS client has had a fatal GPU fault, such as an illegal address, which fails them all"
-            )
-            fault += f' (the server\'s log says "{" ".join(list(dict.fromkeys(said))[:3])}")' if said else ""
-        elif not is_alive:
+        fault = client_fault(self.folder, proc.pid_of(server), self.read(SERVER_LOG))
+        if not (fault or proc.is_running(server)):
             fault = "the MPS server has crashed or was killed, which fails all its clients"
-        else:
-            return ""
-        with contextlib.suppress(OSError):
-            put(self.path(_FAULT), fault.encode(errors="replace"), 0o600)
+        if fault:
+            with contextlib.suppress(OSError):
+                put(self.path(_FAULT), fault.encode(errors="replace"), 0o600)
         return fault
 
     def last_words(self, *logs: str) -> str:
         """The last line of the first of these logs that has one."""
         return next((_text_of(lines[-1]) for log in logs if (lines := self.read(log).splitlines())), "")
 
-    def log_size(self, log: str) -> int:
-        try:
-            return os.stat(self.path(log)).st_size
-        except OSError:
-            return 0
-
     def shorten_logs(self) -> None:
         """They are in RAM, and grow with every client. Call this just after `find_fault`."""
         for log in (SERVER_LOG, CONTROL_LOG):
-            with contextlib.suppress(OSError):
-                if os.stat(self.path(log)).st_blocks * 512 > _LONGEST_LOG:
+            if log_size(self.path(log)) > _LONGEST_LOG:
+                with contextlib.suppress(OSError):
                     os.truncate(self.path(log), 0)
 
     def read(self, name: str) -> str:
-        """A file's text, or the end of a long log."""
-        with contextlib.suppress(OSError), open(self.path(name), "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - 2 * _LONGEST_LOG))
-            return file.read().replace(b"\0", b"").decode(errors="replace").strip()
-        return ""
+        return read_log(self.path(name))
+
+
+def read_log(path: str, start: int = 0) -> str:
+    """A file's text from that byte on, or the end of a long log."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(start, os.fstat(file.fileno()).st_size - 2 * _LONGEST_LOG))
+        return file.read().decode(errors="replace").strip()
+    return ""
+
+
+def log_size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def client_fault(folder: str, server: int, log: str) -> str:
+    """What to say if a client of this server has had a fatal fault.
+
+    The server's status is FAULT only until the last of its clients has gone, so its log is read too.
+    """
+    fault = "one MPS client has had a fatal GPU fault, such as an illegal address, which fails them all"
+    if said := list(dict.fromkeys(_text_of(line) for line in log.splitlines() if _FATAL in line)):
+        return f'{fault} (the server\'s log says "{" ".join(said[:3])}")'
+    return fault if mps.ask(folder, f"get_server_status {server}", 2) == ["FAULT"] else ""
 
 
 @contextlib.contextmanager

@@ -14,11 +14,9 @@ from gpu_share._mps.daemon import CURRENT, Daemon, locking
 from gpu_share._mps.keeper import STARTING_SECONDS
 from gpu_share._os import mps, proc
 from gpu_share._os.files import Link, put
+from gpu_share._os.mps import SERVER_MEMORY
 from gpu_share._page.folder import ROOT_MARK
-from gpu_share._sizes import MIB, mib
-
-#: What must be free for a server to start. On an H100 it holds 66 MiB.
-SERVER_MEMORY = 128 * MIB
+from gpu_share._sizes import mib
 
 # Older cards and drivers lack `terminate_client`, so no job could be stopped safely.
 _FIRST_CAPABILITY, _FIRST_DRIVER = (7, 0), 515
@@ -80,7 +78,8 @@ def join(card: Card, job_folder: str, ledger: Ledger) -> Daemon:
             for name in set(os.listdir(card_folder)) - {CURRENT}:
                 Daemon(os.path.join(card_folder, name)).keep()
             daemon = Daemon.current(card_folder)
-            if not daemon or not mps.is_running(daemon.folder) or daemon.find_fault():
+            # A daemon that is stuck would keep every new client waiting.
+            if not daemon or mps.servers(daemon.folder) is None or daemon.find_fault():
                 daemon = _start(card, card_folder, ledger)
             daemon.add_job(job_folder)
             return daemon

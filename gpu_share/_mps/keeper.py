@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-from gpu_share._mps.daemon import CONTROL_LOG, CURRENT, SERVER_LOG, START_LOG, Daemon, locking
+from gpu_share._mps.daemon import CONTROL_LOG, CURRENT, SERVER_LOG, START_LOG, Daemon, locking, log_size
 from gpu_share._os import detached, mps, proc, tree
 from gpu_share._page import folder as pages
 
@@ -18,7 +18,8 @@ _STEP_SECONDS = 0.25
 _LINGER_SECONDS = 2.0
 # The server logs every event, so it is asked when its log has grown, and otherwise only this often.
 _ASKING_SECONDS = 10.0
-_QUITTING_SECONDS = 5.0
+# `quit` returns when the server has ended, which is as slow as its start. The daemon itself then exits at once.
+_EXITING_SECONDS = 2.0
 
 
 def main(folder: str, card: str = "") -> None:
@@ -52,18 +53,20 @@ def _start(daemon: Daemon, card: str) -> str:
             timeout=STARTING_SECONDS,
         ):
             raise OSError(f"{mps.PROGRAM} -d has failed: {daemon.last_words(START_LOG, CONTROL_LOG)}")
-    while not mps.is_running(daemon.folder) and time.monotonic() < deadline:
-        time.sleep(0.02)
     mps.ask(daemon.folder, f"start_server -uid {os.geteuid()}")
-    while time.monotonic() < deadline and (servers := mps.servers(daemon.folder)) is not None:
+    while time.monotonic() < deadline and mps.is_running(daemon.folder):
+        servers = mps.servers(daemon.folder) or []  # the daemon answers nobody while its server starts CUDA
         status = mps.ask(daemon.folder, f"get_server_status {servers[0]}") if servers else None
         # Older daemons do not know that command, and say so.
         if status is not None and status != ["INITIALIZING"] and (identity := proc.identity(servers[0])):
             return identity
         if "exited with status" in daemon.read(CONTROL_LOG):
-            break
+            said = (
+                daemon.last_words(SERVER_LOG) or "nvidia-cuda-mps-server is missing, or exits without a word"
+            )
+            raise OSError(f"the MPS server does not start: {said}")
         time.sleep(0.05)
-    said = daemon.last_words(SERVER_LOG, CONTROL_LOG, START_LOG)
+    said = daemon.last_words(SERVER_LOG, START_LOG)
     raise OSError("the MPS server does not start" + (f": {said}" if said else ""))
 
 
@@ -76,14 +79,14 @@ def _heed_signals() -> None:
 def _serve(daemon: Daemon, seats: int) -> None:
     """Returns once nobody needs the daemon, and nobody can join it any more."""
     needed = asked = time.monotonic()
-    log_size = -1
+    known_size = -1
     while True:
         now, is_sound = time.monotonic(), daemon.server and not daemon.known_fault
-        size = daemon.log_size(SERVER_LOG)
+        size = log_size(daemon.path(SERVER_LOG))
         if is_sound and (
-            size != log_size or now - asked > _ASKING_SECONDS or not proc.is_running(daemon.server)
+            size != known_size or now - asked > _ASKING_SECONDS or not proc.is_running(daemon.server)
         ):
-            log_size, asked = size, now
+            known_size, asked = size, now
             daemon.find_fault()
             daemon.shorten_logs()
         if daemon.is_needed(seats):
@@ -113,9 +116,9 @@ def _withdraw(daemon: Daemon, seats: int) -> bool:
 def _end(daemon: Daemon) -> None:
     """No client is left, so a daemon or a server that does not quit can be killed."""
     started = [each for each in map(proc.process, proc.pids()) if each and _is_of(daemon, each.pid)]
-    deadline = time.monotonic() + _QUITTING_SECONDS
     if mps.is_running(daemon.folder):
-        mps.ask(daemon.folder, "quit", _QUITTING_SECONDS)
+        mps.ask(daemon.folder, "quit", STARTING_SECONDS)
+        deadline = time.monotonic() + _EXITING_SECONDS
         while any(proc.is_running(each.identity) for each in started) and time.monotonic() < deadline:
             time.sleep(0.02)
     for each in started:

@@ -16,15 +16,22 @@ from gpu_share._os import proc
 PROGRAM = "nvidia-cuda-mps-control"
 PIPE_FOLDER, LOG_FOLDER = "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY"
 SOCKET = "control"
+#: What must be free for a server to start. On an H100 it holds 66 MiB.
+SERVER_MEMORY = 128 << 20
 
 _USUAL_FOLDER = "/tmp/nvidia-mps"
 # The kernel cuts the names of the daemon and of its server to this.
 _PROCESS_NAME = b"nvidia-cuda-mps"
-_ANSWER_SECONDS = 10.0
+_ANSWER_SECONDS, _STUCK_SECONDS = 10.0, 1.0
+# The daemon serves one caller at a time. One that it turns away may print nothing and still exit with 0, which
+# looks like an empty list. So this follows every command: it changes nothing, and always prints one line.
+_RECEIPT = "get_default_active_thread_percentage"
 _ENDING_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGABRT")
 
 # The identities of the processes whose daemon has been asked already.
 _dealt_with: set[str] = set()
+# The daemons that have let the whole time pass. Stopping a batch must not take that long again for each job.
+_stuck: set[str] = set()
 
 
 def pipe_folder(environ: Mapping[str, str] = os.environ) -> str:
@@ -33,7 +40,7 @@ def pipe_folder(environ: Mapping[str, str] = os.environ) -> str:
 
 
 def is_running(folder: str) -> bool:
-    """Whether a daemon listens there. One that was killed leaves its socket's file behind."""
+    """Whether a daemon listens there. One that has ended leaves its socket's file behind."""
     path = os.path.join(folder, SOCKET)
     if not os.path.exists(path):
         return False
@@ -58,6 +65,8 @@ def environment(folder: str) -> dict[str, str]:
     search = [
         each for each in kept.pop("LD_LIBRARY_PATH", "").split(":") if each and "/.gpu-share-" not in each
     ]
+    # The daemon looks for its server on the PATH, and Debian keeps that in /usr/sbin.
+    kept["PATH"] = f"{kept.get('PATH', os.defpath)}:/usr/sbin"
     return (
         kept | ({"LD_LIBRARY_PATH": ":".join(search)} if search else {}) | {PIPE_FOLDER: folder, _env.JOB: ""}
     )
@@ -67,12 +76,13 @@ def ask(folder: str, command: str, seconds: float = _ANSWER_SECONDS) -> list[str
     """The words of the daemon's answer, or None if it gives none in time."""
     import subprocess
 
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
+    deadline = began + (_STUCK_SECONDS if folder in _stuck else seconds)
     while is_running(folder) and (left := deadline - time.monotonic()) > 0:
         try:
             done = subprocess.run(
                 [PROGRAM],
-                input=f"{command}\n".encode(),
+                input=f"{command}\n{_RECEIPT}\n".encode(),
                 capture_output=True,
                 env=environment(folder),
                 timeout=left,
@@ -81,9 +91,12 @@ def ask(folder: str, command: str, seconds: float = _ANSWER_SECONDS) -> list[str
             )
         except (OSError, subprocess.TimeoutExpired):
             break
-        if not done.returncode and b"Cannot " not in done.stdout + done.stderr:
-            return done.stdout.decode(errors="replace").split()
-        time.sleep(0.05)  # the daemon turns callers away while it serves another
+        if not done.returncode and (lines := done.stdout.decode(errors="replace").splitlines()):
+            _stuck.discard(folder)
+            return " ".join(lines[:-1]).split()
+        time.sleep(0.05)
+    if time.monotonic() - began >= _ANSWER_SECONDS:
+        _stuck.add(folder)
     return None
 
 
@@ -115,7 +128,7 @@ def prepare_for(number: int, processes: Iterable[proc.Process]) -> None:
     """
     if number == signal.SIGKILL or any(number == signal.Signals[name] for name in _ENDING_SIGNALS):
         for process in processes:
-            folder = None if process.identity in _dealt_with else _daemon_of(process.pid)
+            folder = None if process.identity in _dealt_with else daemon_of(process.pid)
             if folder and not _survives(process.pid, number):
                 _end(process, folder)
 
@@ -147,8 +160,11 @@ def _end(process: proc.Process, folder: str) -> None:
     )
 
 
-def _daemon_of(pid: int) -> str | None:
-    """The guard of a client keeps the socket's file open. Without the guard, the process's first variables tell."""
+def daemon_of(pid: int) -> str | None:
+    """The pipe folder of the daemon whose client a process may be.
+
+    The guard of a client keeps the socket's file open. Without the guard, the process's first variables tell.
+    """
     marked = (os.path.dirname(path) for path in proc.open_files(pid) if path.endswith(f"/{SOCKET}"))
     if folder := next(filter(is_running, marked), None):
         return folder
@@ -166,7 +182,7 @@ def _survives(pid: int, number: int) -> bool:
 
 
 def _numbers(words: list[str] | None) -> list[int] | None:
-    """A sentence, such as the one for a server that has gone, lists nobody."""
-    if words is None:
-        return None
-    return [int(word) for word in words] if all(word.isdecimal() for word in words) else []
+    """A server that has gone lists nobody. Any other sentence is no answer."""
+    if words is not None and all(word.isdecimal() for word in words):
+        return [int(word) for word in words]
+    return [] if "not found" in " ".join(words or ()) else None

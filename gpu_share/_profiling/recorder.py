@@ -3,7 +3,8 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import psutil
@@ -13,6 +14,7 @@ from gpu_share._devices.sampling import Sample
 from gpu_share._masking import mask
 from gpu_share._os import proc
 from gpu_share._os.tree import Tree
+from gpu_share._page.members import Member
 from gpu_share._profiling.record import Gpu, ProfiledAllocator, ProfiledProcess, ProfileRecord
 from gpu_share._profiling.record_file import typed
 from gpu_share._profiling.series import Series, to_mib
@@ -43,6 +45,8 @@ class _Watched:
     handle: psutil.Process | None
     parent: ProfiledProcess | None
     settled: bool = False  # it has told us its name itself
+    #: By card UUID: the guard's highest count for it, and when that was first seen.
+    counted: dict[str, tuple[Member, int]] = field(default_factory=dict)
 
 
 class ProfileRecorder:
@@ -56,6 +60,7 @@ class ProfileRecorder:
         self._samples = 0
         self._running: dict[int, _Watched] = {}
         self._latest: dict[int, _Watched] = {}  # also those that have ended, whose last words may yet come
+        self._counted: list[_Watched] = []
         self._unexplained: dict[str, tuple[int, int]] = {}
 
     def note(self, sample: Sample) -> None:
@@ -72,6 +77,30 @@ class ProfileRecorder:
             if memory := sample.memory(card):
                 gpu.used.add(now, to_mib(memory.used))
             self._sample_gpu(gpu, held, now)
+
+    def note_counts(self, slots: Iterable[Member]) -> None:
+        """The guard counts every allocation, and so also knows a peak that came and went between two samples."""
+        for slot in slots:
+            uuid = next((gpu.uuid for gpu in self._record.gpus if slot.is_on(gpu.uuid)), None)
+            if not (uuid and slot.peak and (watched := self._latest.get(slot.pid))):
+                continue
+            if not watched.counted:
+                self._counted.append(watched)
+            if uuid not in watched.counted or slot.peak > watched.counted[uuid][0].peak:
+                watched.counted[uuid] = slot, watched.process.end_ms
+
+    def add_missed_peaks(self) -> None:
+        """Call this at the end, when no sample can show them any more."""
+        for gpu in (gpu for gpu in self._record.gpus if gpu.per_process):
+            for watched in (each for each in self._counted if gpu.uuid in each.counted):
+                slot, when = watched.counted[gpu.uuid]
+                series = watched.process.gpu.setdefault(gpu.uuid, Series())
+                # Without a cap the guard does not measure the context. That is the least that a sample has shown.
+                context = 0 if slot.cap else min(filter(None, series.mib), default=gpu.overhead_mib)
+                if to_mib(slot.peak) > (series.peak or 0):
+                    series.add_spike(when, peak := to_mib(slot.peak) + context)
+                    if peak > (gpu.job.peak or 0):
+                        gpu.job.add_spike(when, peak)
 
     def admit(self, pid: int, parent: int = 0, command: list[str] | None = None) -> _Watched:
         """Begin a process's entry. `command` is for one that may end before it can be asked."""

@@ -21,6 +21,7 @@ from gpu_share._job.admit import admit
 from gpu_share._job.signals import Signals
 from gpu_share._job.spec import JobSpec
 from gpu_share._log import log
+from gpu_share._page import members
 from gpu_share._profiling import record_file
 from gpu_share._profiling.record import Gpu, ProfileRecord, Refusal
 from gpu_share._profiling.recorder import ProfileRecorder
@@ -83,7 +84,9 @@ def record(plan: ProfilePlan, path: Path | None, environ: Mapping[str, str]) -> 
         if plan.command:
             variables = {**environ, **_agent_variables(plan, channel.name)}
             has_request = bool(settings.memory_request and settings.reserve)
-            spec = JobSpec(settings, shlex.join(plan.command), variables, reserve=has_request)
+            spec = JobSpec(
+                settings, shlex.join(plan.command), variables, reserve=has_request, always_guarded=True
+            )
             _conclude(result, _run(plan, spec, recorder, note))
         else:
             _watch_cards(plan, note)
@@ -97,13 +100,19 @@ def _run(
 ) -> Outcome:
     """Signals are the command's to answer: we record until it has ended."""
     with admit(spec) as job:
+
+        def note_with_counts(sample: sampling.Sample) -> None:
+            note(sample)
+            recorder.note_counts(members.read(job.page.descriptor) if job.page else ())
+
         try:
             child = job.spawn(
                 plan.command, foreground=True, stdout=sys.stderr if plan.stdout_to_stderr else None
             )
             recorder.admit(child.pid, command=plan.command)
-            outcome = job.running.wait(sampling.Sampler(note, plan.interval_ms / 1000).tick)
-            note(sampling.sample())
+            outcome = job.running.wait(sampling.Sampler(note_with_counts, plan.interval_ms / 1000).tick)
+            note_with_counts(sampling.sample())
+            recorder.add_missed_peaks()
             return outcome
         except OSError as error:
             raise NotStartedError(plan.command[0], error) from None
@@ -115,7 +124,7 @@ def _conclude(result: ProfileRecord, outcome: Outcome) -> None:
     result.exit_status = outcome.status if outcome.status >= 0 else 128 - outcome.status
     result.interrupted_by = outcome.interrupted_by
     if outcome.refused_by:
-        result.refusal = Refusal(to_mib(outcome.refused_by[0]), outcome.refused_by[1])
+        result.refusal = Refusal(to_mib(outcome.refused_by.cap), outcome.refused_by.source)
 
 
 def _channel() -> "tempfile._TemporaryFileWrapper[bytes]":

@@ -1,6 +1,6 @@
 """Memory over time as a step function, and how a long one is shortened without losing a peak."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -44,6 +44,12 @@ class Series:
         if not self.mib or mib != self.mib[-1]:
             self.ms.append(max(ms, self.ms[-1]) if self.ms else ms)
             self.mib.append(mib)
+
+    def add_spike(self, ms: int, mib: int) -> None:
+        """Insert a level that held for only a moment."""
+        at = bisect_right(self.ms, ms)
+        self.mib[at:at] = [mib, self.mib[at - 1] if at else 0]
+        self.ms[at:at] = [ms, ms]
 
     def thin(self, most: int) -> None:
         """Keep the highest, lowest and last point of each stretch of time, at most `most` points in all."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from gpu_share import _refusal
 from gpu_share._output import printable
 from gpu_share._profiling import advice
 from gpu_share._profiling.record import ProfileRecord
@@ -40,6 +41,16 @@ def remarks(record: ProfileRecord) -> list[str]:
     return [*notes(record, advice.programs(record)), *(line for lines in findings for line in lines)]
 
 
+def lean_savings(record: ProfileRecord) -> list[str]:
+    """Only for a command that has run well with a lean context, since that can harm recursive kernels."""
+    return [
+        f"With GPU_SHARE_LEAN_CONTEXT=true, a cap of {size(each.lean_cap_mib)} is enough for {each.name}, "
+        f"instead of {size(each.recommended_cap_mib)}."
+        for each in advice.programs(record)
+        if each.lean_cap_mib
+    ]
+
+
 def size(mib: float | None, otherwise: str = "unknown") -> str:
     return otherwise if mib is None else f"{math.ceil(mib):,} MiB"
 
@@ -57,15 +68,19 @@ def tensor_results(record: ProfileRecord) -> list[tuple[str, Analysis]]:
 def notes(record: ProfileRecord, programs: list[advice.Program]) -> list[str]:
     found = []
     if not record.finished:
-        found.append("The profiler was stopped before the command ended: the peaks are lower bounds.")
+        found.append(
+            "The profiler was stopped before the command ended, so the command may need more than these peaks."
+        )
     elif record.refusal:
         found.append(
             f"The command ended with status {record.exit_status} after its cap of {size(record.refusal.cap_mib)} had "
-            f"refused it memory, so the peaks are lower bounds and the recommendation is a guess above that cap. "
-            f"Raise or lift {record.refusal.source}, and profile again."
+            "refused it memory. So it needs more than these peaks, and the recommended cap is only a guess. "
+            f"Raise or remove {_refusal.setting(record.refusal.source)}, and profile again."
         )
     elif record.exit_status:
-        found.append(f"The command ended with status {record.exit_status}: the peaks are lower bounds.")
+        found.append(
+            f"The command ended with status {record.exit_status}, so it may need more than these peaks."
+        )
     elif record.interrupted_by:
         found.append("The command was interrupted: the peaks are those of the part that ran.")
     return found + _notes_on_cards(record) + _notes_on_programs(record, programs)
@@ -89,20 +104,19 @@ def _notes_on_programs(record: ProfileRecord, programs: list[advice.Program]) ->
     found = []
     if taken := [program.name for program in programs if program.basis == advice.DRIVER]:
         found.append(
-            f"No PyTorch, TensorFlow or JAX allocator reported from {', '.join(taken[:5])}: that cap is from "
-            "what the driver showed, cache included, and may be more than is needed."
+            f"The cap for {', '.join(taken[:5])} may be more than is needed. It comes from the peak, which "
+            "includes any cache, since no PyTorch, TensorFlow or JAX in it said how much was really in use. "
+            "That is also why Needed is empty."
+        )
+    elif _is_known(record) and not any(each.recommended_cap_mib for each in programs):
+        found.append(
+            f"No program was seen to use a GPU, so no cap is recommended. The driver was asked every "
+            f"{record.interval_ms:,} ms; if a program uses it for less than that, lower --interval."
         )
     if growing := [name for name, each in record.programs().items() if advice.needs_one_region(each)]:
         found.append(
             f"The cap for {', '.join(growing[:5])} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
             "waste room when they grow. --verify and --write-env set it."
-        )
-    if lean := [program for program in programs if program.lean_cap_mib]:
-        saving = min((each.recommended_cap_mib or 0) - (each.lean_cap_mib or 0) for each in lean)
-        caps = ", ".join(f"{size(each.lean_cap_mib)} for {each.name}" for each in lean[:5])
-        found.append(
-            f"GPU_SHARE_LEAN_CONTEXT=true would save about {size(saving)} in each process, for a cap of {caps}, "
-            "unless its kernels need a deep stack. --verify --lean-context tries it."
         )
     if record.tensors_asked and not tensor_results(record):
         found.append(
@@ -112,9 +126,13 @@ def _notes_on_programs(record: ProfileRecord, programs: list[advice.Program]) ->
     return found
 
 
+def _is_known(record: ProfileRecord) -> bool:
+    return bool(record.gpus) and all(gpu.per_process for gpu in record.gpus)
+
+
 def _rows(record: ProfileRecord, programs: list[advice.Program]) -> list[list[str]]:
     result = []
-    known = bool(record.gpus) and all(gpu.per_process for gpu in record.gpus)
+    known = _is_known(record)
 
     def row(name: str, count: int, each: advice.Program | advice.JobAdvice, needed: int | None) -> None:
         gpu = size(each.gpu_peak_mib, "-" if known and not each.recommended_cap_mib else "unknown")

@@ -220,7 +220,7 @@ def _run(order: RayOrder) -> tuple[AttemptEnding, bytes]:
         )
     environ = {**os.environ, **order.overrides, **ray_nodes.own_cards(order.card)}
     settings = _settings.load(program=order.job.program, flags=order.flags, environ=environ)
-    executor = LocalExecutor(settings, environ=environ, folder=order.folder)
+    executor = LocalExecutor(settings, environ=environ, folder=order.folder, logs_are_temporary=True)
     with tempfile.TemporaryDirectory(prefix=f"gpu-share-job-{order.mark}-") as scratch:
         attempt = Attempt(
             order.job, JobPlan(settings, explicit="job_limit" in order.flags), Path(scratch, "log")

@@ -18,6 +18,7 @@ from gpu_share._settings.model import (
     reachable,
     source,
     spelling,
+    unused_overrides,
     variable,
     with_figures,
     with_flag,

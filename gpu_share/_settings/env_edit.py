@@ -50,7 +50,7 @@ def write(
     exported = {name.upper() for name, value in environ.items() if value.strip()}
     outranking = exported & {name for key in settings for name in (key, key.partition("__")[0])}
     return told + [
-        f"{name} is set in the environment, which outranks {path}; unset it" for name in sorted(outranking)
+        f"{name} is set in the environment, which wins over {path}; unset it" for name in sorted(outranking)
     ]
 
 

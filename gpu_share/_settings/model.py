@@ -19,7 +19,7 @@ from gpu_share._settings.layers import RANKS, Given, Layer, Layers, check_name, 
 from gpu_share._sizes import LEARNED, Amount, Limit, parse_size, spell
 
 _SIZES = ("overhead", "host_memory_limit")
-_UNSET = {"overhead": "auto", "release_after": "never"}
+_UNSET = {"overhead": "auto", **dict.fromkeys(("release_after", "reserve_timeout", "time_limit"), "never")}
 _AS_TEXT = PlainSerializer(str, when_used="unless-none")
 
 
@@ -57,7 +57,7 @@ class Settings(BaseSettings):
     strict: Annotated[bool | None, _read_by(values.boolean)] = None
     require_gpu: _Boolean = False
     reserve: _Boolean = False
-    reserve_timeout: Annotated[float | None, _read_by(values.duration)] = None
+    reserve_timeout: Annotated[float | None, _read_by(values.reserve_timeout)] = None
     time_limit: Annotated[float | None, _read_by(values.time_limit)] = None
     idle: Annotated[Literal["keep", "trim", "swap", "park"], _read_by(values.idle)] = "keep"
     idle_after: Annotated[float, _read_by(values.idle_after)] = 10.0
@@ -226,6 +226,19 @@ def reachable(settings: Settings, field: str) -> list[tuple[int, str, str, str]]
     return [each for each in found if each[0] <= last]
 
 
+def unused_overrides(settings: Settings) -> Iterator[str]:
+    """A sentence for each plain variable in the environment that keeps overrides in the file from being used."""
+    layers = settings._layers
+    for field, plain in layers.environment.items():
+        lost = [key for key in layers.file if key.startswith(f"{field}__") and key not in layers.environment]
+        if lost and field not in layers.flags:
+            yield (
+                f"{_quote(field, plain)} wins over the file, so these programs' overrides in {layers.file_path} are "
+                f"not used: {', '.join(key.partition('__')[2] for key in lost[:5])}{' and more' * bool(lost[5:])}; "
+                "unset the variable, or move it into the file"
+            )
+
+
 def autos(settings: Settings) -> Iterator[tuple[str, str]]:
     """The program and the source of each `auto`. One that another value outranks for all programs does not count."""
     for field in auto.FIELDS:
@@ -305,15 +318,17 @@ def _spell(field: str, value: object) -> str:
 def _quote(field: str, value: Given) -> str:
     where, is_learned, reason = value.source.partition(LEARNED)
     if is_learned:
-        figure = "" if auto.is_auto(value.text) else f"{value.text}, "
-        return f"{_quote(field, Given('auto', where))}{LEARNED}{figure}{reason}"
+        figure = "no size yet" if auto.is_auto(value.text) else value.text
+        return f"{_quote(field, Given('auto', where))}{LEARNED}{figure}: {reason}"
     text = value.text if len(value.text) <= 80 else value.text[:77] + "..."
     text = text if text.isprintable() else repr(text)
-    if EXPANDED in value.source:
-        return f"{variable(field)} (from {value.source})"
+    where, is_override, name = value.source.rpartition(f", as {_env.PREFIX}")
+    where, name = (where, _env.PREFIX + name) if is_override else (value.source, variable(field))
+    if EXPANDED in where:
+        return f"{name} (from {where})"
     if value.source.startswith("--"):
         return value.source if field == "mps" else f"{value.source} {text}"
-    return f"{variable(field)}={text} (from {value.source})"
+    return f"{name}={text} (from {where})"
 
 
 def _refuse_parking_under_mps(settings: Settings) -> None:

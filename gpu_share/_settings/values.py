@@ -1,5 +1,6 @@
 """Readers for the values that are not sizes. Each raises ValueError with the fault and its cure."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -66,13 +67,23 @@ def duration_flag(text: str) -> float:
 
 def idle_after(text: str) -> float:
     if (seconds := duration(text)) < 0.05:
-        raise ValueError("a job would rest between two calls; write 0.05s or more")
+        raise ValueError("a job would count as idle between any two calls; write 0.05s or more")
     return seconds
 
 
 def release_after(text: str) -> float | None:
     """`never` lets an override outrank a time that is set for all programs."""
     return None if text.lower() == "never" else idle_after(text)
+
+
+def reserve_timeout(text: str) -> float | None:
+    """`never` lets an override outrank a time that is set for all programs."""
+    return None if text.lower() == "never" else duration(text)
+
+
+def timeout_flag(text: str) -> float:
+    """None would leave it to RESERVE_TIMEOUT, so here `never` is infinity."""
+    return math.inf if text.lower() == "never" else duration_flag(text)
 
 
 def time_limit(text: str) -> float | None:
@@ -86,7 +97,9 @@ def time_limit(text: str) -> float | None:
 
 def priority(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,9}", text):
-        raise ValueError("write a whole number, such as 10 or -5; higher is served first")
+        raise ValueError(
+            "write a whole number of up to nine digits, such as 10 or -5; higher is served first"
+        )
     return int(text)
 
 
@@ -111,7 +124,7 @@ def request(text: str) -> Limit:
         raise ValueError("write a size such as 1GiB, or leave it out: a cap of auto learns its request too")
     limit = parse_limit(text)
     if any((amount.ratio or 0) > 1 for _, amount in limit.entries):
-        raise ValueError("no card could ever admit that; write 100% or less")
+        raise ValueError("that is more than the whole card; write 100% or less")
     return limit
 
 

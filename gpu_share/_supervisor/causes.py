@@ -24,7 +24,7 @@ def of_escape(pid: int, job: JobDescription, slot: Member | None, excess: int) -
     """Only a process with the guard has a `slot`. `excess` is the bytes by which it is past its cap."""
     if slot and 0 < excess <= slot.excused:
         return (
-            "the driver loaded code that was larger than it looked, or the cap was lowered after the memory "
+            "kernels that it loaded took more than expected, or the cap was lowered after the memory "
             "was taken. It gets no more until it is within the cap"
         )
     if slot:

@@ -219,6 +219,8 @@ class SupervisedJob:
         if self._witness and not self._stopping:
             for escape in self._witness.look(uses, sample):
                 self._act_on(escape)
+            for message in self._witness.name_uncapped(self._recorder.tally.uncapped_programs):
+                self._act_on(Escape(message))
 
     def _conclude(self, ending: FirstProcessEnding) -> Outcome:
         """The first process has ended, so what was seen only once will not be seen again."""
@@ -252,11 +254,12 @@ class SupervisedJob:
             self._stop(escape.message, verdict="stopped")
 
     def _check_ram(self, *, is_due: bool) -> None:
-        if not self._ram or self._ram.is_passed or not (is_due or time.monotonic() >= self._ram.due):
+        if not self._ram or self._ram.fatal_use or not (is_due or time.monotonic() >= self._ram.due):
             return
         if message := self._ram.look():
             self._processes.say(message)
-        if message and self._ram.is_passed:
+        if self._ram.fatal_use:
+            self._recorder.tally.note_host(self._ram.fatal_use)
             self._stop(
                 f"killed for passing {self._job.ram and self._job.ram.source}",
                 status=KILLED,

@@ -105,7 +105,7 @@ class SupervisorLink:
             for _ in range(_MOST_TRIES):
                 with contextlib.suppress(OSError):
                     answer = self._ask("finish", folder, ending)
-                    return Outcome(*answer) if answer else None
+                    return Outcome.decode(answer) if answer else None
                 self._replace()
             return None
         finally:

@@ -1,7 +1,7 @@
 """How a job ended: what its launcher tells the supervisor, and what the supervisor makes of it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class FirstProcessEnding(NamedTuple):
@@ -21,6 +21,16 @@ class FirstProcessEnding(NamedTuple):
         return self.was_abandoned or bool(self.interrupted_by and self.status)
 
 
+class Refused(NamedTuple):
+    """The last refusal of a job that then failed."""
+
+    cap: int
+    #: The setting that the cap comes from.
+    source: str
+    #: What was asked for, what was held, and the cap, in words.
+    account: str
+
+
 class Outcome(NamedTuple):
     """What a launcher passes on."""
 
@@ -36,8 +46,14 @@ class Outcome(NamedTuple):
     #: Whether `gpu-share cancel` ended it.
     cancelled: bool = False
     interrupted_by: int | None = None
-    #: If it failed after a refusal: the cap that refused it, in bytes and with its source.
-    refused_by: tuple[int, str] | None = None
-    peak: int | None = None
+    refused_by: Refused | None = None
     #: If it failed after a fault of its MPS server, which may have been another job's: what happened.
     mps_fault: str = ""
+    #: If it failed after the card had had no room for what its cap allowed: what happened.
+    full_card: str = ""
+
+    @classmethod
+    def decode(cls, fields: Sequence[Any]) -> "Outcome":
+        """From JSON, which has made lists of the tuples."""
+        outcome = cls(*fields)
+        return outcome._replace(refused_by=Refused(*outcome.refused_by)) if outcome.refused_by else outcome

@@ -10,7 +10,6 @@ from gpu_share._history.record import storable
 from gpu_share._history.spool import OpenRecord
 from gpu_share._history.tally import Tally
 from gpu_share._page import Page
-from gpu_share._sizes import mib
 from gpu_share._supervisor import refusal
 from gpu_share._supervisor.commands import commanded
 from gpu_share._supervisor.outcome import FirstProcessEnding, Outcome
@@ -53,27 +52,29 @@ class JobRecorder:
         self.tally.note_host(ending.host_peak)
         status, verdict = self._ending.get("status") or ending.status, self._ending.get("verdict", "")
         reason, cancelled = self._ending.get("reason", ""), cancelling.is_marked(self._page.folder)
+        stopped = reason
         if verdict == "stopped":
             status = status if status and status > 0 else 1
         elif ending.was_interrupted and not reason:
             verdict = "interrupted"
         mps_fault = "" if verdict or reason or cancelled else mps_fault
-        refused_by, reason = None, reason or mps_fault
-        if status and self._page.refusals and not (verdict or reason or cancelled):
-            refused_by = refusal.cap(self._page.limits, self.tally.refused_cap)
-            reason = f"refused at {mib(refused_by[0])} by {refused_by[1]}" if refused_by else ""
+        refused_by, full_card, reason = None, "", reason or mps_fault
+        if status and not (verdict or reason or cancelled):
+            verdict, reason = refusal.if_failed(self._page) or ("", "")
+            full_card = refusal.full_card(self._page)
+            refused_by = None if full_card else refusal.last(self._page)
         self._ending = {"status": status, "verdict": verdict, "reason": storable(reason)}
         self._save()
         return Outcome(
             status or 0,
-            refused=bool(self._page.refusals),
+            refused=bool(self._page.refusals) and not full_card,
             escapes=self._escapes,
-            stopped=reason if verdict == "stopped" else "",
+            stopped=stopped,
             cancelled=cancelled,
             interrupted_by=ending.interrupted_by,
             refused_by=refused_by,
             mps_fault=mps_fault,
-            peak=self.tally.news()["peak"],
+            full_card=full_card,
         )
 
     def keep_running(self, survivor: str) -> None:
@@ -92,4 +93,5 @@ class JobRecorder:
             self._record.note(**self._news() | {"refusals": self.tally.lasting_refusals})
 
     def _news(self) -> dict[str, Any]:
-        return {**self.tally.news(), "escapes": self._escapes, **self._ending, **commanded(self._page)}
+        news = self.tally.news() | refusal.overriding_cap(self._page.limits, self.tally.highest_cap)
+        return {**news, "escapes": self._escapes, **self._ending, **commanded(self._page)}

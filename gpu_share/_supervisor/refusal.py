@@ -1,32 +1,64 @@
-"""The last line of a job that failed after its cap had refused it. A C program itself says only "error 2"."""
+"""Which setting a cap of a job comes from, and why the job was refused. A C program itself says only "error 2"."""
 
-from gpu_share import _caps, _devices, _process
-from gpu_share._page import Bound, Limits
-from gpu_share._page.limits import BOUNDS, MISTAKE, read_limit
-from gpu_share._sizes import LEARNED, mib
+from collections.abc import Iterable
+from typing import Any
+
+from gpu_share import _caps, _devices, _process, _refusal
+from gpu_share._history.record import storable
+from gpu_share._page import Bound, Limits, Page, members
+from gpu_share._page.limits import BOUNDS, MISTAKE, Rule, read_limit
+from gpu_share._sizes import mib
+from gpu_share._supervisor.outcome import Refused
 
 
-def cap(limits: Limits, size: int | None) -> tuple[int, str] | None:
-    """The cap that refused, and its source. `size` is the refused process's, if the guard has told."""
-    rules = (rule for rule in limits.rules if rule.setting in BOUNDS and rule.value not in ("", MISTAKE))
-    every = [Bound(read_limit(rule.value), rule.source) for rule in sorted(rules, key=lambda r: r.rank)]
+def last(page: Page) -> Refused | None:
+    """The job's last refusal, if it has met one."""
+    asked, held, others, cap = members.last_refusal(page.descriptor)
+    if not (page.refusals and cap):
+        return None
+    limits = page.limits
+    shared = [limits.job_limit] if others and limits.job_limit else []
     own = limits.bounds([_process.override_key(limits.about.label)])
-    bounds = [*own, *every] if size else own or every
+    source = _source(cap, [*shared, *own, *_bounds(limits.rules)])
+    unknown = "a limit set inside the job" + (" or around it" if limits.within else "")
+    # The job as a whole may have more than the process that was refused.
+    is_whole = not others and (not limits.job_limit or _source(cap, [limits.job_limit]))
+    what = f"{'the job' if is_whole else 'a process'} {_refusal.asking(asked, held, others)}"
+    return Refused(cap, source or unknown, f"{what}, and {'their' if others else 'its'} cap is {mib(cap)}")
+
+
+def full_card(page: Page) -> str:
+    """What happened, if the job's last shortage of memory was the card's and not its cap's."""
+    if not (found := members.full_card(page.descriptor)):
+        return ""
+    asked, free = found
+    wanted = mib(asked) if asked > 0 else "memory"
+    left = f", and only {mib(free)} was free" if free >= 0 else ""
+    return f"the card was full: the job asked for {wanted} within its cap{left}"
+
+
+def if_failed(page: Page) -> list[str]:
+    """The verdict and the reason for the history, should the job fail. Empty if it has never lacked memory."""
+    if full := full_card(page):
+        return ["failed" if page.refusals else "", full]
+    refused = last(page)
+    return ["", storable(f"{refused.account}, set by {refused.source}")] if refused else []
+
+
+def overriding_cap(limits: Limits, highest: int | None) -> dict[str, Any]:
+    """The cap for the history, if the highest that any process had is from an override. A job's own limit stands."""
+    overrides = [] if limits.job_limit else _bounds(rule for rule in limits.rules if rule.program)
+    source = highest and overrides and _source(highest, overrides)
+    return {"cap": highest, "cap_source": storable(source)} if source else {}
+
+
+def _bounds(rules: Iterable[Rule]) -> list[Bound]:
+    caps = (rule for rule in rules if rule.setting in BOUNDS and rule.value not in ("", MISTAKE))
+    return [Bound(read_limit(rule.value), rule.source) for rule in sorted(caps, key=lambda rule: rule.rank)]
+
+
+def _source(size: int, bounds: Iterable[Bound]) -> str | None:
+    """Of the first limit that comes to `size` on some card."""
     cards = list(enumerate(_devices.selected())) or [(0, _caps.ANY_CARD)]
-    caps = [found for bound in bounds for at, card in cards if (found := _caps.lowest([bound], at, card))]
-    if size:
-        return next((found for found in caps if found[0] == size), (size, "a limit set inside the job"))
-    return min(caps, default=None)
-
-
-def line(refusing: tuple[int, str], peak: int | None) -> str:
-    size, source = refusing
-    reached = (
-        f" after it had reached {mib(peak)}" if peak and peak <= size else ""
-    )  # or it is another member's
-    cure = (
-        f"the next run gets more, up to the ceiling of auto ({source})"
-        if LEARNED in source
-        else f"use less, or raise {source}"
-    )
-    return f"the cap of {mib(size)} refused the job memory{reached}; {cure}"
+    caps = (_caps.lowest([bound], index, card) for bound in bounds for index, card in cards)
+    return next((cap[1] for cap in caps if cap and cap[0] == size), None)

@@ -227,6 +227,10 @@ class Resizer:
         is_swapped = any(member.swaps and member.parked for member in waking)
         wait.queue.on_advance = functools.partial(self._advance, asker, seats) if is_swapped else None
         try:
+            if self._job.uses_mps:
+                from gpu_share._mps.watch import refuse_servers_room
+
+                refuse_servers_room(self._slots.page.folder, sizes)
             return wait.queue.poll(_PATIENCE) is not None
         except NoRoomError:
             wait.leave_queue()
@@ -262,20 +266,26 @@ class Resizer:
                 self._slots.count_wait(time.monotonic() - wait.since)
 
     def _give_back(self, seats: Sequence[Seat]) -> float:
-        """Make the ledger say what the members now claim. Returns the seconds until that may change by itself."""
-        members, terms, lease = [member for _, member in seats], self._terms, self._open_lease()
-        parking = self._parking = self._parking or Parking(self._slots, list(terms.sizes))
+        """Have the job leave the card if it should, or else settle. Returns the seconds until the next round."""
+        parking = self._parking = self._parking or Parking(self._slots, list(self._terms.sizes))
         parking.prepare(seats)
-        if self._is_wanted_parked and not parking.is_probing:
-            self._is_wanted_parked, self._settled = False, None
-            if lease.is_asked_to_park() and parking.is_possible(seats):
-                parking.begin(seats)
-                if parking.is_under_way(seats):
-                    return _BRISK
-        if parking.is_released(seats):
+        if self._is_asked_to_park(parking, seats) or parking.is_released(seats):
             parking.begin(seats)
             if parking.is_under_way(seats):
                 return _BRISK
+        pause = self._settle(seats, is_parkable=parking.is_possible(seats))
+        return _BRISK if parking.is_probing else pause
+
+    def _is_asked_to_park(self, parking: Parking, seats: Sequence[Seat]) -> bool:
+        """Whether a waiter still needs the job to leave, and it can. A request is kept until the probe has ended."""
+        if not self._is_wanted_parked or parking.is_probing:
+            return False
+        self._is_wanted_parked, self._settled = False, None
+        return self._open_lease().is_asked_to_park() and parking.is_possible(seats)
+
+    def _settle(self, seats: Sequence[Seat], *, is_parkable: bool) -> float:
+        """Make the ledger say what the members now claim. Returns the seconds until that may change by itself."""
+        members, terms, lease = [member for _, member in seats], self._terms, self._open_lease()
         started = list(filter(claims.is_started, members))
         keeps_for = self._keeps_for(is_on_a_card=bool(started))
         sizes = terms.sizes if keeps_for > 0 else claims.sizes(members, terms)
@@ -286,21 +296,21 @@ class Resizer:
         bursts = Bursts(terms.sizes, terms.limits) if keeps_for > 0 else claims.bursts(members, terms)
         has_borrowed = not claims.covers({**sizes, **bursts.request}, sizes)
         overdue = self._repayment.review(lease, seats, has_borrowed=has_borrowed, waits=bool(self._wait))
-        standing = sizes, state, idle_since, parking.is_possible(seats), terms, cap, bursts, overdue, keeps
+        standing = sizes, state, idle_since, is_parkable, terms, cap, bursts, overdue, keeps
         # Nested jobs keep the lease from shrinking for as long as they last.
         if standing != self._settled or not claims.covers(sizes, self._held):
             lease.settle(
                 sizes,
                 state=state.name.lower(),
                 idle_since=idle_since,
-                parkable=standing[3],
+                parkable=is_parkable,
                 cap=cap,
                 bursts=bursts,
                 overdue=overdue,
                 keeps=keeps,
             )
             self._settled, self._held, self._has_given_back = standing, lease.sizes, True
-        return _BRISK if parking.is_probing else keeps_for if keeps_for > 0 else self._repayment.pause
+        return keeps_for if keeps_for > 0 else self._repayment.pause
 
     def _keeps_for(self, *, is_on_a_card: bool) -> float:
         """For how long a job that has no member on a card still keeps what it was admitted with."""

@@ -1,7 +1,7 @@
 """The witness compares what NVML shows with what a job was given, since a process can get round the guard."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_share import _caps, _devices, _env, _membership, _process
@@ -49,6 +49,8 @@ class Witness:
     def __init__(self, page: Page, job: JobDescription) -> None:
         self._page, self._job = page, job
         self._reported: set[tuple[Card, int]] = set()
+        #: The override keys of the programs that have been found without a cap.
+        self._uncapped: set[str] = set()
         self._sightings: dict[tuple[Card, int], _Sighting] = {}
         self._patience = Patience[tuple[Card, int]]()
         # The highest cap that each process has had. Memory that it took before a cut is no escape.
@@ -83,6 +85,10 @@ class Witness:
             return [Escape(message, stops_the_job=True) for message in news]
         lasting = self._lasting(uses, sample) if sample and not self._page.limits.lenient else None
         return [*map(Escape, news), *([Escape(self._sightings[lasting].message, True)] if lasting else [])]
+
+    def name_uncapped(self, lineages: Iterable[Sequence[str]]) -> list[str]:
+        """A line for each new program that no override caps. The page also knows those that no look has caught."""
+        return list(filter(None, (self._of_uncapped(lineage or [""], "a program") for lineage in lineages)))
 
     def _lasting(self, uses: Uses, sample: Sample) -> tuple[Card, int] | None:
         """The sighting that stops the job, if there is one."""
@@ -145,15 +151,22 @@ class Witness:
         return _Sighting(f"{holds}, past its cap of {mib(cap)}: {cause}", is_grave, is_excess=True)
 
     def _mention_missing_override(self, card: Card, pid: int) -> _Sighting | None:
-        """`run` has said this of the job's first process already."""
-        overridden = self._page.limits.capped_programs
-        if not overridden or pid == proc.pid_of(self._job.membership.root) or (card, pid) in self._reported:
+        if (card, pid) in self._reported or not (self._page.limits.capped_programs and _is_on_a_gpu(pid)):
             return None
-        program = _process.program_name(proc.command(pid))
-        message = (
-            f"{causes.name(pid)} uses a GPU without a cap: {causes.of_missing_override(program, overridden)}"
-        )
-        return _Sighting(message, is_grave=False) if _is_on_a_gpu(pid) else None
+        key = _process.override_key(_process.program_name(proc.command(pid)))
+        message = self._of_uncapped([key], causes.name(pid))
+        return _Sighting(message, is_grave=False) if message else None
+
+    def _of_uncapped(self, lineage: Sequence[str], name: str) -> str:
+        """Once for each program. `run` has named the job's own program at the start."""
+        if (key := lineage[0]) in self._uncapped:
+            return ""
+        self._uncapped.add(key)
+        own = self._page.limits
+        is_told = not self._job.log_file and key == _process.override_key(own.about.program)
+        if is_told or own.bounds(lineage) or not own.capped_programs:
+            return ""
+        return f"{name} uses a GPU without a cap: {causes.of_missing_override(key, own.capped_programs)}"
 
     def _examine_sum(
         self, card: Card, processes: Mapping[int, int], slots: Mapping[int, Member | None]

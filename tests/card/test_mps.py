@@ -11,7 +11,7 @@ import pytest
 from gpu_share import _devices
 from gpu_share._ledger import Ledger
 from gpu_share._mps.joining import SERVER_MEMORY
-from gpu_share._os import mps
+from gpu_share._os import mps, proc
 from gpu_share._sizes import MIB
 from support.ledger.site import GPU_SHARE, eventually
 from support.sharing.nested import TELLS
@@ -48,9 +48,10 @@ is_whole()
 
 @pytest.fixture
 def environ(tmp_path):
-    """Leads to no daemon that the machine may have."""
+    """Leads to no daemon that the machine may have. Without STRICT=false, an escape would stop its client."""
     return os.environ | {
         "GPU_SHARE_STATE_DIR": str(tmp_path),
+        "GPU_SHARE_STRICT": "false",
         "GPU_SHARE_RESERVE_TIMEOUT": "60",
         "GPU_SHARE_IDLE_AFTER": "0.2s",
         mps.PIPE_FOLDER: str(tmp_path / "no-daemon"),
@@ -69,16 +70,28 @@ def inside(environ):
 def workers(environ, *options, count=2):
     """They start one after the other. At the end their daemon must end too."""
     argv = [*GPU_SHARE, "run", "--mps", "--memory", f"{CAP}MiB", *options, "--", sys.executable, "-c", SERVES]
-    with contextlib.ExitStack() as stack:
-        started = []
+    started, earlier = [], daemons()
+    try:
         for _ in range(count):
-            started.append(stack.enter_context(subprocess.Popen(argv, env=environ, **PIPES)))
+            started.append(subprocess.Popen(argv, env=environ, **PIPES))
             assert ask(started[-1], "is_client()") == 1
         folder = daemon_of(started[0])
-        servers = mps.servers(folder)
         yield started
+    finally:
+        for each in started:  # all at once, since one may wait for another's room
+            with contextlib.suppress(BrokenPipeError):
+                each.stdin.close()
+        for each in started:
+            with each:
+                each.stdout.read()
+        eventually(lambda: daemons() <= earlier, 40)
     assert [each.returncode for each in started] == [0] * count
-    eventually(lambda: not (os.path.exists(folder) or any(map(mps.is_server, servers))), 30)
+    eventually(lambda: not os.path.exists(folder))
+
+
+def daemons():
+    """The daemons and servers on this machine."""
+    return set(filter(mps.is_server, proc.pids()))
 
 
 def ask(worker, expression):

@@ -50,7 +50,8 @@ def test_installed_from_a_git_url_the_variable_alone_caps_pytorch(simulate, tmp_
         [python, "-c", code], env={"GPU_SHARE_MEMORY_LIMIT": "2GiB"}, framework="torch", check=False
     )
     assert done.stdout.startswith(str(packages))
-    assert "the guard is on" in done.stderr
+    assert "is capped at 2,048 MiB" in done.stderr
+    assert "the guard is off" not in done.stderr
     assert "your cap of 2,048 MiB" in done.stderr
 
 

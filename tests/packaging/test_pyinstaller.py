@@ -67,7 +67,8 @@ def test_the_adapter_comes_from_the_bundle_and_caps_pytorch(simulate, frozen):
         [frozen / "folder/ocr", "pytorch", json.dumps(OUTSIDE)], framework="torch", check=False
     )
     assert done.stdout == "True\n", done.stderr
-    assert "the guard is on" in done.stderr
+    assert "is capped at 2,048 MiB" in done.stderr
+    assert "the guard is off" not in done.stderr
     assert "your cap of 2,048 MiB" in done.stderr
 
 

@@ -29,8 +29,8 @@ class RamWatch:
 
     def __init__(self, limit: RamLimit, tree: Tree) -> None:
         self.due = time.monotonic()
-        #: Whether the job has passed its limit, and must be ended.
-        self.is_passed = False
+        #: The bytes that the job had when it passed its limit, and so must be ended. It is 0 until then.
+        self.fatal_use = 0
         self.tree, self._limit_text = tree, f"{limit.size / _MIB:,.1f}".removesuffix(".0")
         self._meter = RamMeter(limit.size, SharedMeter(Ownership(tree)))
         self._group = JobCgroup(limit.cgroup, restores_parent=limit.restores_parent) if limit.cgroup else None
@@ -46,7 +46,7 @@ class RamWatch:
         self.tree.refresh()
         fatal = self._group.fatal_use() if self._group and not self.tree.root_is_running else None
         if use := fatal or self._meter.excess_use(self.tree.members):
-            self.is_passed = True
+            self.fatal_use = use
             return (
                 f"this program and its children used {-(-use // _MIB):,} MiB of RAM, "
                 f"{'which reached' if fatal else 'which is over'} the host memory limit of {self._limit_text} MiB, "

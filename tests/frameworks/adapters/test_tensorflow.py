@@ -159,7 +159,7 @@ def test_its_error_reaches_a_parent_process_and_blames_the_cap_only_for_the_gpu(
     """
     message = run(simulate(), code, {LIMIT: "2GiB"}).stdout
     assert message.count("gpu-share: your cap") == 1
-    left = re.search(r"tensorflow has ([\d,]+) MiB of it left", message)[1].replace(",", "")
+    left = re.search(r"tensorflow has ([\d,]+) MiB left", message)[1].replace(",", "")
     assert int(left) == pytest.approx(int(message.split()[0]), abs=2)
 
 

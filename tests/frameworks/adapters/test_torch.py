@@ -53,7 +53,7 @@ def test_the_variable_alone_caps_each_allocator_and_touches_no_unused_gpu(simula
     """
     done = run(gpu, code, {**ADAPTER_ALONE, "PYTORCH_CUDA_ALLOC_CONF": allocator})
     assert done.stdout == ""
-    assert "GPU 1 (Simulated GPU) is capped at 2,048 MiB" in done.stderr
+    assert "memory on GPU 1 is capped at 2,048 MiB" in done.stderr
     assert 1450 < gpu.peak(1) <= 2048
     assert gpu.peak(0) == 0
 

@@ -14,4 +14,4 @@ def test_retrying_stops_at_a_fraction_that_the_program_sets(batches):
     )
     assert OWN_LIMIT in (at.folder / job["log"]).read_text()
     assert job["attempts"] == 1
-    assert "the program sets a lower limit itself" in job["reason"]
+    assert "the program sets a lower memory limit itself" in job["reason"]

@@ -1,5 +1,7 @@
 """What the real frameworks need, apart from what they cache."""
 
+import sys
+
 import pytest
 
 from support.history.clerk import MIB
@@ -51,6 +53,43 @@ def test_a_refusal_by_jaxs_own_allocator_is_on_record(clerk):
     done = clerk.python(code, env={"GPU_SHARE_MEMORY_LIMIT": "1GiB"}, check=False)
     assert "gpu-share: your cap of 1,024 MiB" in done.stderr
     assert clerk.jobs()[0]["outcome"] == "refused"
+
+
+def test_a_refusal_by_pytorchs_own_limit_gives_the_three_sizes(clerk):
+    code = f"{PROGRAMS['torch']}\nkept = take(400 << 20)\ntake(3000 << 20)"
+    done = clerk.command(
+        "run", "--memory", "2GiB", sys.executable, "-c", code, framework="torch", check=False
+    )
+    assert "This process asked for 3,000 MiB while holding 700 MiB." in done.stderr
+    assert done.stderr.splitlines()[-1] == (
+        "gpu-share: the job asked for 3,000 MiB while holding 700 MiB, and its cap is 2,048 MiB; "
+        "if that is why it failed, raise --memory"
+    )
+    assert clerk.jobs()[0]["refusals"] == 1
+
+
+def test_an_error_that_both_the_guard_and_the_adapter_see_is_one_refusal(clerk):
+    """PyTorch's own limit allows the tensor. The guard refuses it and its retry, for what another process holds."""
+    code = f"""{PROGRAMS["torch"]}
+import subprocess
+other = subprocess.Popen(["take", "1200", "hold"], stdin=-1, stdout=-1)
+other.stdout.readline()
+take(1000 << 20)"""
+    done = clerk.command(
+        "run", "--memory", "2GiB", sys.executable, "-c", code, framework="torch", check=False
+    )
+    assert "1,000 MiB while holding 300 MiB beside 1,200 MiB" in done.stderr.splitlines()[-1]
+    assert clerk.jobs()[0]["refusals"] == 1
+
+
+def test_a_job_under_run_is_not_told_to_use_run_when_the_card_is_full(clerk):
+    code = f"{PROGRAMS['torch']}\ntake(1)\nprint(flush=True)\ninput()\ntake(1000 << 20)"
+    job = clerk.start("--memory", "2GiB", sys.executable, "-c", code, framework="torch")
+    job.stdout.readline()
+    clerk.gpu.set_others(7500)
+    errors = job.communicate("\n")[1]
+    assert "Programs without a reservation have taken this job's room" in errors
+    assert "gpu-share run" not in errors
 
 
 @pytest.mark.parametrize("name", ["torch", "jax"])

@@ -1,6 +1,8 @@
 """The OCR-D guide on the real `ocrd process`. Stand-ins take the place of its three processors."""
 
+import json
 import os
+import shlex
 import sys
 
 import pytest
@@ -78,6 +80,11 @@ def test_a_book_that_a_cap_refused_is_done_the_morning_after(librarian):
 def test_the_caps_hold_as_a_containers_variables(librarian):
     """There is no Docker engine here, so this runs what the container would, with the variables that it would get."""
     write_the_caps(librarian)
-    [docker_run] = blocks(f"{PAGE}#in-a-container")
-    librarian.run(f"export $(cat .env); rm .env; {docker_run.splitlines()[-1]}")
+    [dockerfile] = blocks("docs/containers.md#several-programs-in-one-container", "dockerfile")
+    entry_point = shlex.join(json.loads(dockerfile.partition("ENTRYPOINT")[2]))
+    workflow, check = (block.splitlines()[-1] for block in blocks(f"{PAGE}#in-a-container"))
+    librarian.run(f"export $(cat .env); rm .env; {entry_point} {workflow}")
     assert caps_seen(librarian) == CAPS
+    assert librarian.run(f"gpu-share {check}").splitlines()[-1].strip() == "each program's cap: " + ", ".join(
+        f"{name} {cap:,} MiB" for name, cap in CAPS.items()
+    )

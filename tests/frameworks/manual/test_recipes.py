@@ -118,6 +118,7 @@ def test_a_batch_and_its_resumption(reader):
     reader.write("segment.py", FILL)
     reader.write("train.py", FILL)
     reader.run(*blocks("docs/batch.md#run-a-batch"))
+    reader.run(*blocks("docs/batch.md#stopping-and-resuming"))
     assert sorted(int(log.read_text().split()[-1]) for log in reader.folder.glob("*.logs/*.log")) == [
         (cap - 300) // 32 * 32 for cap in (2048, 2048, 3072)
     ]
@@ -142,4 +143,4 @@ def test_one_env_file_gives_each_service_its_cap(reader):
 
 def test_the_example_tests_pass_under_their_command(reader):
     reader.write("test_pages.py", *blocks("docs/ci.md#tests-and-ci", "python"))
-    assert "2 passed" in reader.run(*blocks("docs/ci.md#tests-and-ci"))
+    assert "2 passed" in reader.run(*blocks("docs/ci.md#on-a-shared-runner"))

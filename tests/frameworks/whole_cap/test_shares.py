@@ -192,7 +192,7 @@ def test_a_member_gets_all_that_its_siblings_leave_of_the_job(simulate):
     """
     said = run(gpu, "torch", code, cap=2048, GPU_SHARE_JOB_LIMIT="2GiB")
     assert (said["views"], said["data"], said["alone"]) == ([512, 512], 512, None)
-    assert "your cap for the whole job" in said["error"]
+    assert "your cap of 2,048 MiB for the whole job" in said["error"]
     assert gpu.peak() == 2048
 
 

@@ -7,8 +7,8 @@ CREATE TABLE jobs (
         command TEXT, cards TEXT, started REAL NOT NULL, outcome TEXT NOT NULL, status INTEGER, reason TEXT,
         cap INTEGER, cap_source TEXT, peak INTEGER, needed INTEGER, host_peak INTEGER,
         waited_seconds REAL, run_seconds REAL, parked_seconds REAL,
-        refusals INTEGER, waits INTEGER, wakes INTEGER, escapes TEXT, held_back_seconds REAL NOT NULL DEFAULT 0);
-INSERT INTO "jobs" VALUES(1,'18bcfe56800a1b2c3d4','segment','night','segment page.png','GPU-1',1700000000.0,'refused',1,NULL,2147483648,'--memory 2GiB',2097152000,1572864000,734003200,1.5,9.0,0.0,2,1,0,NULL,0.0);
+        refusals INTEGER, waits INTEGER, wakes INTEGER, escapes TEXT, held_back_seconds REAL NOT NULL DEFAULT 0, log TEXT, program_caps TEXT);
+INSERT INTO "jobs" VALUES(1,'18bcfe56800a1b2c3d4','segment','night','segment page.png','GPU-1',1700000000.0,'refused',1,NULL,2147483648,'--memory 2GiB',2097152000,1572864000,734003200,1.5,9.0,0.0,2,1,0,NULL,0.0,NULL,NULL);
 CREATE TABLE runs (
         key TEXT, label TEXT, ended REAL, job_needed INTEGER, job_cap INTEGER,
         process_needed INTEGER, process_cap INTEGER, ending TEXT, job TEXT NOT NULL DEFAULT '', digest TEXT NOT NULL DEFAULT '', role TEXT NOT NULL DEFAULT 'user');

@@ -32,3 +32,10 @@ def test_the_facts_are_also_given_when_nothing_could_be_checked(simulate):
     done = simulate(nvml="missing").run([*CHECK, "--json"], check=False)
     facts = json.loads(done.stdout)["facts"]
     assert (done.returncode, facts["driver"], facts["cards"], facts["checkpoints"]) == (1, None, [], True)
+
+
+def test_the_verdict_names_what_was_not_checked(simulate):
+    gpu = simulate()
+    (gpu.folder / "torch.py").write_text("raise ImportError('broken')")
+    output = gpu.run([*CHECK, "--framework", "torch"]).stdout
+    assert "The cap holds where it was checked. Not checked: torch.\n" in output

@@ -60,9 +60,8 @@ def add_framework(gpu, source="limit = None"):
 )
 def test_a_bad_setting_fails_cuda_in_the_process_and_its_children(simulate, variables, message):
     done = simulate().python(CHILD_THEN_SELF, fill(), env=variables)
-    refusals = [line for line in done.stderr.splitlines() if "CUDA does not start" in line]
     assert done.stdout == NOTHING_STARTS
-    assert [message in line for line in refusals] == [True] * 3
+    assert done.stderr.count(message) == 3  # once for each process
 
 
 def test_cuda_does_not_start_when_gpu_share_cannot_be_imported(simulate):
@@ -139,7 +138,7 @@ def test_a_bad_override_fails_cuda_only_in_the_step_that_meets_it(simulate, over
     script = f"{fill()}; echo $?; ./other"
     done = gpu.run([*RUN, "sh", "-c", script], env={f"GPU_SHARE_{setting}__FILL": value})
     assert done.stdout == "3\n4096\n"
-    assert f"GPU_SHARE_{override} (from the environment, as GPU_SHARE_{setting}__FILL)" in done.stderr
+    assert f"GPU_SHARE_{override.replace('=', '__FILL=', 1)} (from the environment)" in done.stderr
 
 
 @pytest.mark.parametrize(("strict", "status"), [("", 3), ("false", 0)])

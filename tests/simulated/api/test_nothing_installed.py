@@ -144,7 +144,7 @@ def test_a_bad_override_is_raised_by_a_frameworks_import(gpu, bare_python):
     done = gpu.run(
         [*RUN, "env", bare_python, "step.py"], env={"GPU_SHARE_OVERHEAD__STEP": "much"}, check=False
     )
-    assert "SettingsError: GPU_SHARE_OVERHEAD=much" in done.stderr
+    assert "SettingsError: GPU_SHARE_OVERHEAD__STEP=much" in done.stderr
 
 
 def test_a_program_that_has_gpu_share_follows_the_job_without_reading_the_settings(gpu):

@@ -151,7 +151,7 @@ def test_what_does_not_fit_a_batch_or_a_job_is_refused(batches):
         (["set", known.state.jobs[0], "--jobs", "2"], "--jobs is for a batch"),
         (["set", known.id, "--label", "jobs", "--jobs", "2"], "either an ID"),
         (["cancel", "--label", ""], "none of your jobs"),
-        (["cancel"], "name a job"),
+        (["cancel"], "no job is named"),
     ]:
         done = at.command(*arguments, check=False)
         assert (done.returncode, fault in done.stderr) == (2, True), done.stderr
@@ -173,3 +173,29 @@ def test_a_batch_is_reached_again_after_its_folder_was_removed(batches):
     known = seen(at, running=1)
     shutil.rmtree(known.folder, ignore_errors=True)
     assert seen(at, running=1).id == known.id
+
+
+def test_a_cancelled_batch_says_so_in_a_sentence(batches):
+    at = batches()
+    batch = at.start([gated("a")])
+    at.command("cancel", seen(at, running=1).id)
+    assert (
+        "gpu-share: the batch was cancelled, and is stopping its jobs\n" in batch.communicate(timeout=120)[1]
+    )
+
+
+def test_resuming_a_paused_batch_says_how_to_let_it_go_on(batches):
+    at = batches()
+    at.start(map(gated, "ab"), "-j", "1", "--logs", "night")
+    batch_id = seen(at, running=1).id
+    at.command("set", batch_id, "--jobs", "0")
+    second = at.start(map(gated, "ab"), "--logs", "night", "--resume")
+    assert f"is paused; let it go on with `gpu-share set {batch_id[:8]} --jobs N`" in second.communicate()[1]
+
+
+def test_status_shows_the_line_of_a_job_that_waits_for_room(batches):
+    at = batches()
+    at.start([gated("a"), "ocr atlas --token=hunter2"], "-j", "2", "--memory", "6GiB")
+    seen(at, running=1, next_line="ocr atlas --token=***")
+    jobs = json.loads(at.command("status", "--json").stdout)["jobs"]
+    assert [job["command"] for job in jobs if job["state"] == "waiting"] == ["ocr atlas --token=***"]

@@ -93,7 +93,7 @@ def test_a_dry_run_gives_each_lines_cap_with_its_source(batches):
     own, overridden, uncapped = at.jobs(["--memory 3GiB train", "ocr --token hush", "convert"], "--dry-run")
     assert (own["caps"], own["reason"]) == ([3 * GIB], "the line's --memory 3GiB")
     assert (overridden["caps"], overridden["command"]) == ([2 * GIB], "ocr --token ***")
-    assert ".env, line 1, as GPU_SHARE_MEMORY_LIMIT__OCR" in overridden["reason"]
+    assert overridden["reason"] == f"GPU_SHARE_MEMORY_LIMIT__OCR=2GiB (from {at.folder}/.env, line 1)"
     assert (uncapped["caps"], uncapped["reason"]) == ([], "no limit is set for convert")
 
 

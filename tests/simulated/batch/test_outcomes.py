@@ -206,7 +206,7 @@ def test_a_rerun_that_got_past_its_refusal_to_the_same_error_is_the_last(batches
     """A program that searches for its batch size is refused under every cap."""
     (job,) = batches().jobs([holding(2, "cuda.fill(); open('absent')")], "--memory", "1GiB", "--retry-oom")
     assert job["attempts"] == 2
-    assert "more memory would not help" in job["reason"]
+    assert "not run again, since it ended with the same error" in job["reason"]
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
@@ -222,3 +222,14 @@ def test_other_users_can_read_neither_the_logs_nor_the_state(batches):
     at.run(["true"], umask=0)
     files = at.folder.glob("jobs.logs/[!.]*")
     assert [path.stat().st_mode & 0o777 for path in files] == [0o600, 0o600]
+
+
+def test_a_failures_cause_is_told_once_where_both_streams_are_one(batches):
+    at = batches()
+    done = at.gpu.run(["sh", "-c", '"$@" 2>&1', "sh", *at.argv(["exit 7"])], env=at.variables, check=False)
+    assert done.stdout.count("exit status 7") == 1
+    assert "line 1: exit 7\n  log: " in done.stdout
+
+
+def test_a_summary_that_goes_elsewhere_has_each_failures_cause(batches):
+    assert "line 1: exit status 7\n" in batches().run(["exit 7"]).stdout

@@ -92,7 +92,7 @@ def test_no_more_than_j_jobs_run_at_once(batches):
 def test_a_batch_waits_for_memory_held_outside_it_and_says_why(batches):
     at = batches(Card(4096, others=3000))
     batch = at.start(["--memory 2GiB touch ran"])
-    assert "processes outside the ledger hold 3,000 MiB" in batch.stderr.readline()
+    assert "programs without a reservation hold 3,000 MiB" in batch.stderr.readline()
     assert not (at.folder / "ran").exists()
     at.gpu.set_others(0)
     assert batch.wait(120) == 0
@@ -155,7 +155,7 @@ def test_a_rerun_doubles_the_overrides_of_a_scripts_steps(batches, plain):
 
 def test_without_retry_the_summary_blames_the_cap(batches):
     (job,) = batches().jobs([holding(3000)], "--memory", "1GiB")
-    assert job["reason"] == "exit status 1, after its cap of 1GiB refused memory"
+    assert job["reason"].endswith("while holding 300 MiB, and its cap is 1,024 MiB")
 
 
 def test_inside_a_reservation_jobs_draw_on_it(batches):
@@ -180,6 +180,13 @@ def test_a_limit_on_host_memory_binds_each_job_and_not_the_batch(batches):
     hog = shlex.join([sys.executable, "-S", "-c", "import time; held = b'x' * (400 << 20); time.sleep(120)"])
     jobs = batches().jobs([hog, "true"], env={"GPU_SHARE_HOST_MEMORY_LIMIT": "200MiB"})
     assert [job["status"] for job in jobs] == [137, 0]
+    assert jobs[0]["reason"].startswith("killed for passing GPU_SHARE_HOST_MEMORY_LIMIT=200MiB")
+
+
+def test_a_wrong_override_that_only_a_script_would_meet_is_named_at_the_start(batches):
+    done = batches().run(["sh -c true"], "--dry-run", env={"GPU_SHARE_MEMORY_LIMIT__SEGMENT": "2048"})
+    assert "will fail: GPU_SHARE_MEMORY_LIMIT__SEGMENT=2048" in done.stderr
+    assert "write 2048MiB" in done.stderr
 
 
 def test_a_line_or_its_program_may_have_its_own_limit_on_host_memory(batches):

@@ -27,8 +27,8 @@ def test_a_forgotten_resume_loses_only_the_jobs_that_were_started_again(batches)
     ]
     at.run(lines, "-j", "1")
     (at.folder / "again").touch()
-    assert "Add --resume" in at.run(lines, "-j", "1").stdout
+    assert "again with --resume" in at.run(lines, "-j", "1").stdout
     (at.folder / "again").unlink()
     done = at.run(lines, "-j", "1", "--resume")
     assert at.read("ran") == ["one", "two", "one", "one"]
-    assert "the 1 that succeeded before the last run" in done.stderr
+    assert "skipping 1 that succeeded in an earlier run" in done.stderr

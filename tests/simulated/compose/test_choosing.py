@@ -81,7 +81,7 @@ def test_a_database_beside_marked_services_is_left_alone(project, mark):
     project.write(f"services: {{ocr: {{{mark}}}, child: {{extends: ocr}}, db: {{devices: [/dev/dri]}}}}", CAP)
     result = project.run()
     assert caps(result) == caps(project.run("--marked")) == {"ocr": "2GiB", "child": "2GiB"}
-    assert "left unchanged, as only other services ask for a GPU: db." in result.stderr
+    assert "ask for no GPU, so they are left unchanged: db." in result.stderr
 
 
 def test_a_service_that_is_named_is_taken_though_only_others_are_marked(project):

@@ -2,6 +2,8 @@ import os
 import shlex
 import signal
 
+import pytest
+
 from gpu_share._ledger import Lease, Ledger
 from gpu_share._os import proc
 from rig import MIB
@@ -94,3 +96,16 @@ def test_a_suspended_batch_whose_jobs_have_ended_leaves_the_card_to_others(offic
     batch.send_signal(signal.SIGCONT)
     assert batch.wait() == 0
     assert (office.gpu.folder / "second").exists()
+
+
+def test_status_says_that_a_job_is_reserved_in_another_ledger(office):
+    office.worker("--memory", "2GiB")
+    shown = office.command("status", env={"GPU_SHARE_STATE_DIR": office.gpu.folder / "other"}).stdout
+    assert f"Reserved in another ledger, {office.folder}: {office.ids()[0][:8]}. " in shown
+
+
+@pytest.mark.parametrize("flags", [(), ("--priority", "5")], ids=["without the guard", "with the guard"])
+def test_a_job_without_a_cap_is_shown_with_all_that_it_uses(office, flags):
+    office.worker(*flags, keep=100)
+    (job,) = office.jobs()
+    assert job["cards"][0]["used"] == 402 * MIB

@@ -46,7 +46,10 @@ def test_a_command_that_is_refused_changes_nothing(office):
 
 def test_a_cut_is_pending_and_counts_the_larger_until_the_data_is_freed(office):
     worker = office.worker("--memory", "6GiB", keep=3000, env={"GPU_SHARE_STRICT": "true"})
-    assert "cut to 2,048 MiB, pending" in office.command("set", office.ids()[0], "--memory", "2GiB").stdout
+    assert (
+        "a cap of 2,048 MiB, but still holds more"
+        in office.command("set", office.ids()[0], "--memory", "2GiB").stdout
+    )
     status = office.status()
     assert (status["jobs"][0]["pending"], status["devices"][0]["room"]) == (True, (8192 - 3302) * MIB)
     assert refused(worker, 100)

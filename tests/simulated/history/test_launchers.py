@@ -43,7 +43,7 @@ def written(site):
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_programs_behind_one_launcher_are_learned_apart(site, launcher):
     auto(site, *launcher.split(), "binarize", "500")
-    assert "with no history" in auto(site, *launcher.split(), "segment", "2000")
+    assert "its first run" in auto(site, *launcher.split(), "segment", "2000")
     assert "1 run, which needed 500 MiB" in auto(site, *launcher.split(), "binarize", "600")
     assert [job["program"] for job in site.jobs(3)] == ["binarize", "segment", "binarize"]
     assert written(site).keys() == {
@@ -61,7 +61,7 @@ def test_a_launched_program_has_the_figures_of_its_direct_runs(site):
 
 def test_the_targets_of_make_are_learned_apart(site):
     auto(site, "make", "small")
-    assert "with no history" in auto(site, "make", "large")
+    assert "its first run" in auto(site, "make", "large")
     assert "1 run, which needed 500 MiB" in auto(site, "make", "small")
 
 
@@ -84,7 +84,7 @@ def test_each_program_of_a_batch_line_is_learned_by_its_own_need(site):
 def test_a_line_is_not_held_to_the_need_of_its_first_program(site):
     ran(site.path, "binarize", 500)
     line = "binarize 500 && segment 2000"
-    assert "with no history" in auto(site, "sh", "-c", line)
+    assert "its first run" in auto(site, "sh", "-c", line)
     assert "1 run, which needed 2,000 MiB" in auto(site, "sh", "-c", line)
 
 
@@ -92,7 +92,7 @@ def test_a_line_is_not_held_to_the_need_of_its_first_program(site):
 def test_a_new_line_of_known_programs_gets_enough_for_those_that_run_together(site, joint, cap):
     ran(site.path, "binarize", 500)
     ran(site.path, "segment", 1000)
-    assert f"auto: {cap}MiB" in auto(site, "sh", "-c", f"binarize 500 {joint} segment 1000")
+    assert f"which chose {cap}MiB" in auto(site, "sh", "-c", f"binarize 500 {joint} segment 1000")
 
 
 def test_a_refusal_counts_against_the_program_that_met_it(site):

@@ -15,11 +15,11 @@ def test_the_first_run_gets_the_room_and_the_next_what_was_learned(clerk):
     clerk.gpu.set_others(1000)
     first, second = (clerk.command("run", "--memory", "auto", "take", "1000").stderr for _ in range(2))
     assert (
-        first
-        == "gpu-share: --memory auto; auto: 7128MiB, with no history it gets the most room that a card has\n"
+        first == "gpu-share: --memory auto, which chose 7128MiB: "
+        "this is its first run, so it gets the most room that a card has\n"
     )
     assert second.endswith(
-        "auto: 3488MiB, learned from 1 run, which needed 1,000 MiB; its request is 1088MiB\n"
+        "which chose 3488MiB: learned from 1 run, which needed 1,000 MiB; its request is 1088MiB\n"
     )
     assert [job["cap"] // MIB for job in clerk.jobs(2)] == [7128, 3488]
     assert "learned from 1 run" in clerk.command("history").stdout
@@ -27,8 +27,8 @@ def test_the_first_run_gets_the_room_and_the_next_what_was_learned(clerk):
 
 def test_a_ceiling_bounds_the_first_run_and_all_that_is_learned(clerk):
     first = clerk.command("run", "--memory", "auto", "take", "1000", env={"GPU_SHARE_MEMORY_LIMIT": "3GiB"})
-    assert "3GiB, with no history it gets the ceiling" in first.stderr
-    assert "2GiB, learned from 1 run" in clerk.command("run", "--memory", "auto:2GiB", "take", "1000").stderr
+    assert "3GiB: this is its first run, so it gets the ceiling" in first.stderr
+    assert "2GiB: learned from 1 run" in clerk.command("run", "--memory", "auto:2GiB", "take", "1000").stderr
 
 
 def test_the_variable_alone_learns_and_a_child_keeps_the_figure(clerk):
@@ -52,14 +52,16 @@ def test_an_override_learns_from_the_step_inside_a_job(clerk):
     eventually(lambda: any(entry.used for entry in clerk.records()))  # the supervisor has seen it
     job.communicate()
     done = clerk.shell("take 2000; exit", "--memory", "8GiB", env=automatic, check=False)
-    assert re.search("the cap of 1,792 MiB .*learned from 1 run, which needed 500 MiB", done.stderr)
+    assert re.search(
+        "its cap is 1,792 MiB; the next run gets more.*learned from 1 run, which needed 500 MiB", done.stderr
+    )
 
 
 def test_auto_needs_the_history_but_survives_a_damaged_one(clerk):
     done = clerk.command("run", "--memory", "auto", "true", env={"GPU_SHARE_HISTORY": "off"}, check=False)
     assert (done.returncode, "leave the history on" in done.stderr) == (2, True)
     clerk.path.write_bytes(b"\xff" * 5000)
-    assert "nothing can be learned" in clerk.command("run", "--memory", "auto", "take", "1000").stderr
+    assert "auto cannot learn a cap" in clerk.command("run", "--memory", "auto", "take", "1000").stderr
 
 
 def batch(clerk, lines, *flags):
@@ -103,7 +105,7 @@ def test_a_page_that_failed_gets_more_when_the_batch_is_resumed(clerk):
 def test_a_request_that_is_written_is_kept_and_the_cap_covers_it(clerk):
     ran(clerk.path, needed=500)
     said = clerk.command("run", "--memory", "auto", "--request", "3GiB", "take", "500").stderr
-    assert said == "gpu-share: --memory auto; auto: 3GiB, learned from 1 run, which needed 500 MiB\n"
+    assert said == "gpu-share: --memory auto, which chose 3GiB: learned from 1 run, which needed 500 MiB\n"
 
 
 def test_a_shell_is_known_only_by_its_label_and_gets_no_override(clerk):

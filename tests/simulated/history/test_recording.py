@@ -37,6 +37,8 @@ def test_a_run_leaves_its_figures_where_only_its_owner_can_read_them(clerk):
         "cap": 2048 * MIB,
         "cap_source": "--memory 2GiB",
         "escapes": [],
+        "log": None,
+        "program_caps": {"take": 2048 * MIB},
     }
     assert job["run_seconds"] > 0
     assert stat.S_IMODE(clerk.path.stat().st_mode) == 0o600
@@ -48,8 +50,8 @@ def test_a_job_that_its_cap_refuses_ends_with_a_line_that_names_the_cap(clerk, f
     done = clerk.command("run", *flags, "--memory", "2GiB", "take", "3000", check=False)
     assert done.stderr.splitlines() == [
         "CUDA error 2",
-        "gpu-share: the cap of 2,048 MiB refused the job memory after it had reached 300 MiB; "
-        "use less, or raise --memory 2GiB",
+        "gpu-share: the job asked for 2,700 MiB while holding 300 MiB, and its cap is 2,048 MiB; "
+        "if that is why it failed, raise --memory",
     ]
     (job,) = clerk.jobs()
     assert (done.returncode, job["outcome"], job["status"], job["refusals"]) == (1, "refused", 1, 1)
@@ -57,8 +59,40 @@ def test_a_job_that_its_cap_refuses_ends_with_a_line_that_names_the_cap(clerk, f
 
 def test_the_line_names_the_override_that_refused_a_step(clerk):
     done = clerk.shell("take 1500; exit", env={"GPU_SHARE_MEMORY_LIMIT__TAKE": "1GiB"}, check=False)
-    assert "the cap of 1,024 MiB" in done.stderr
-    assert "as GPU_SHARE_MEMORY_LIMIT__TAKE" in done.stderr
+    assert (
+        "its cap is 1,024 MiB; if that is why it failed, raise GPU_SHARE_MEMORY_LIMIT__TAKE (from the environment)\n"
+        in done.stderr
+    )
+
+
+def test_the_line_counts_the_other_processes_where_the_jobs_limit_refused(clerk):
+    script = "mkfifo stay; take 1500 hold < stay | { exec 3> stay; read _; take 1000; }"
+    limit = {"GPU_SHARE_MEMORY_LIMIT": "1800MiB"}
+    done = clerk.command("run", "--memory", "2GiB", "sh", "-c", script, env=limit, check=False)
+    assert done.stderr.splitlines()[-1] == (
+        "gpu-share: a process asked for 700 MiB while holding 300 MiB beside 1,500 MiB in the job's other "
+        "processes, and their cap is 2,048 MiB; if that is why it failed, raise --memory"
+    )
+
+
+def test_the_notes_give_a_refusals_source_once(clerk):
+    clerk.command("run", "--memory", "2GiB", "take", "3000", check=False)
+    clerk.jobs()
+    notes = clerk.command("history").stdout.splitlines()[2].strip()
+    assert (
+        notes
+        == "the job asked for 2,700 MiB while holding 300 MiB, and its cap is 2,048 MiB, set by --memory 2GiB"
+    )
+
+
+def test_the_cap_is_that_of_the_override_under_which_a_child_ran(clerk):
+    limits = {"GPU_SHARE_MEMORY_LIMIT": "1GiB", "GPU_SHARE_MEMORY_LIMIT__TAKE": "3GiB"}
+    clerk.command("run", "sh", "-c", "take 1500; exit", env=limits)
+    (job,) = clerk.jobs()
+    assert (job["cap"], job["cap_source"]) == (
+        3072 * MIB,
+        "GPU_SHARE_MEMORY_LIMIT__TAKE=3GiB (from the environment)",
+    )
 
 
 @pytest.mark.parametrize(
@@ -239,6 +273,19 @@ def test_a_request_that_succeeds_once_a_cache_is_freed_was_not_refused(clerk):
     assert (job["outcome"], job["refusals"], done.stderr) == ("failed", 0, "")
 
 
+def test_an_allocators_failed_retries_count_as_one_refusal(clerk):
+    code = """if True:
+        import contextlib
+        from rig import cuda
+        cuda.start()
+        for _ in range(3):
+            with contextlib.suppress(cuda.OutOfMemoryError):
+                cuda.allocate(3000)
+    """
+    clerk.command("run", "--memory", "2GiB", sys.executable, "-c", code)
+    assert clerk.jobs()[0]["refusals"] == 1
+
+
 def test_the_record_and_the_batch_name_the_limit_that_refused(clerk):
     clerk.write("jobs", "take 1500")
     lower = {"GPU_SHARE_MEMORY_LIMIT__TAKE": "1GiB"}
@@ -265,3 +312,11 @@ def test_a_job_that_its_ram_limit_kills_is_recorded_with_that(clerk):
     code = "import time; kept = b'1' * (300 << 20); time.sleep(30)"
     clerk.command("run", "--host-memory", "80MiB", sys.executable, "-c", code, check=False)
     assert "--host-memory 80MiB" in clerk.jobs()[0]["reason"]
+
+
+def test_the_need_of_a_guarded_job_without_a_cap_includes_its_context(clerk):
+    job = clerk.start("--priority", "1", "take", "1000", "hold")
+    job.stdout.readline()
+    eventually(lambda: [each["peak"] for each in queries.jobs(clerk.path, Selection(), None)] == [1000 * MIB])
+    job.communicate()
+    assert clerk.jobs()[0]["needed"] == 1000 * MIB

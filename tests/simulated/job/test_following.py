@@ -135,9 +135,8 @@ def test_each_program_gets_its_own_cap_in_any_language_and_at_any_depth(desk):
     }
     done = desk.command("run", "sh", "-c", "\n".join(lines))
     assert done.stdout.split() == [cap for caps in lines.values() for cap in caps]
-    # The program without an override is named only if it lives long enough to be seen.
-    expected = ("refused the job memory", "(fill-by-rpath) uses a GPU without a cap")
-    assert [line for line in done.stderr.splitlines() if not any(each in line for each in expected)] == []
+    (said,) = (line for line in done.stderr.splitlines() if "and its cap is" not in line)
+    assert "uses a GPU without a cap: only overrides are set, and none is for FILL_BY_RPATH;" in said
 
 
 def test_the_environment_outranks_an_override_in_the_file_for_c_as_for_python(desk):
@@ -152,7 +151,9 @@ def test_a_mistake_in_an_override_fails_the_program_that_it_is_for(desk, strict)
     env = {"GPU_SHARE_MEMORY_LIMIT__FILL": "7.7", "GPU_SHARE_STRICT": strict}
     done = desk.command("run", "nice", "fill", env=env, check=False)
     assert done.returncode == 3
-    assert "GPU_SHARE_MEMORY_LIMIT__FILL): a bare number is ambiguous" in done.stderr
+    assert (
+        "GPU_SHARE_MEMORY_LIMIT__FILL=7.7 (from the environment): a bare number is ambiguous" in done.stderr
+    )
 
 
 def test_profile_holds_the_caps_and_the_ram_limit_as_run_does(desk):

@@ -183,3 +183,7 @@ def test_a_shell_habit_that_finds_no_command_is_answered_with_its_cure(site, wor
     (site.gpu.folder / "train.py").touch()
     done = run(site, word)
     assert (done.returncode, cure in done.stderr) == (127, True), done.stderr
+
+
+def test_a_memory_option_behind_the_command_is_pointed_out(site):
+    assert "so write that option before it" in site.command("run", "true", "--memory", "1GiB").stderr

@@ -12,11 +12,18 @@ def test_a_command_that_matches_none_is_told_the_closest(desk):
     done = desk.command("run", "fill", env=MISSPELT)
     assert done.stdout.strip() == UNCAPPED
     assert f"fill has no cap: {NAMES_THE_CLOSEST}" in done.stderr
+    assert done.stderr.count(NAMES_THE_CLOSEST) == 1
 
 
 def test_a_step_that_matches_none_is_told_the_closest(desk):
     job = desk.start("sh", "-c", f"fill {DRIVER} hold; true", env=MISSPELT)
-    assert f"(fill) uses a GPU without a cap: {NAMES_THE_CLOSEST}" in job.stderr.readline()
+    assert f" uses a GPU without a cap: {NAMES_THE_CLOSEST}" in job.stderr.readline()
+
+
+@pytest.mark.parametrize("line", ["fill; fill; true", "exec fill"])
+def test_a_step_that_ends_at_once_is_named_and_only_once(desk, line):
+    done = desk.command("run", "sh", "-c", line, env=MISSPELT)
+    assert done.stderr.count(f" uses a GPU without a cap: {NAMES_THE_CLOSEST}") == 1
 
 
 @pytest.mark.parametrize("command", [["fill"], ["sh", "-c", "fill"]])
@@ -24,6 +31,7 @@ def test_under_strict_a_program_that_matches_none_gets_no_gpu(desk, command):
     done = desk.command("run", *command, env=MISSPELT | STRICT, check=False)
     assert (done.stdout, done.returncode) == ("", 3)
     assert "GPU_SHARE_STRICT forbids a program without a cap" in done.stderr
+    assert "this one has no override. There are overrides for FIL, TESSERACT." in done.stderr
 
 
 @pytest.mark.parametrize("setting", ["MEMORY_LIMIT__FILL=2GiB", "MEMORY_FRACTION__FILL=0.25"])

@@ -96,6 +96,13 @@ def test_a_higher_job_limit_that_comes_later_says_what_holds(desk):
     )
 
 
+def test_the_line_about_a_lower_cap_allows_for_overrides(desk):
+    desk.write(".env", "GPU_SHARE_MEMORY_LIMIT=1GiB\nGPU_SHARE_MEMORY_LIMIT__FILL=2GiB\n")
+    done = desk.shell("fill; true", "--memory", "4GiB")
+    assert "but each process without an override only 1,024 MiB" in done.stderr
+    assert done.stdout.strip() == GIB_2
+
+
 def test_a_cap_below_the_jobs_memory_is_said_at_the_start_and_in_status(desk):
     desk.write(".env", "GPU_SHARE_MEMORY_LIMIT=2GiB\n")
     done = desk.shell("gpu-share status --json > status.json; gpu-share status", "--memory", "4GiB")

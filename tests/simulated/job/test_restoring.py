@@ -79,7 +79,7 @@ def test_a_job_whose_page_cannot_be_written_starts_only_under_strict_false(desk,
     line = "ulimit -f 16; exec gpu-share run --memory 2GiB echo ran"
     done = desk.gpu.run(["sh", "-c", line], env=desk.variables | env, check=False)
     assert (done.stdout, done.returncode) == (output, not env)
-    assert "control page cannot be written (/dev/shm: File too large" in done.stderr
+    assert "temporary folder cannot be written (/dev/shm: File too large" in done.stderr
 
 
 def test_one_settings_file_gives_one_ledger_from_any_folder(desk):

@@ -161,3 +161,15 @@ def test_a_nested_run_in_another_folder_finds_a_ledger_that_was_named_relatively
     done = site.command("run", "--memory", "4GiB", *elsewhere, env={"GPU_SHARE_STATE_DIR": "ledger"})
     outer, nested = json.loads(done.stdout)["jobs"]
     assert nested["parent"] == outer["id"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable"), [((), "never"), (("--timeout", "never"), "0")], ids=["the variable", "the flag"]
+)
+def test_a_timeout_of_never_waits_for_the_room(site, flags, variable):
+    holder = site.hold("6GiB")
+    site.variables |= {"GPU_SHARE_RESERVE_TIMEOUT": variable}
+    waiter = site.start(*flags, "--memory", "5GiB", "--", "true")
+    assert "waiting for" in waiter.stderr.readline()
+    holder.communicate()
+    assert waiter.wait(60) == 0

@@ -21,7 +21,7 @@ def test_status_shows_who_holds_who_waits_and_use_against_cap(simulate):
     site.hold("4GiB", uses=3000)
     site.gpu.start(tenant(1000)).stdout.readline()
     waiter = site.start("--memory", "4GiB", "echo", "[bold]x\x1b[2J")
-    assert "outside the ledger hold 1,000 MiB" in waiter.stderr.readline()
+    assert "without a reservation hold 1,000 MiB" in waiter.stderr.readline()
     status = site.status()
     assert figures(status) == {"used": 4000, "reserved": 4096, "outside": 1000, "room": 3096}
     holding, waiting = status["jobs"]

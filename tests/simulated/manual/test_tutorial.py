@@ -12,7 +12,7 @@ CHANGING_WORDS = re.compile(r"\b[0-9a-f]{16}\b|(?<=GPU-a05e11ed-)\S+|(?<= in )[\
 # On a busy machine, a short timeout can pass before the wait is announced.
 ANNOUNCEMENT = re.compile(r"^gpu-share: waiting for .*\n", re.MULTILINE)
 # Below this, `status` lists the user's other jobs on the machine, which here are those of other tests.
-OTHER_JOBS = "\nWithout a reservation here"
+OTHER_JOBS = "\nThese jobs have no reservation here"
 
 
 def steps():
@@ -30,9 +30,9 @@ def lasting(output):
         cells = re.split(r" {2,}", line.strip())
         if CHANGING_COLUMNS.intersection(cells):
             heading = cells
-        elif len(cells) > 1:
+        if len(cells) > 1:  # the history leaves an empty column out, so whether one is there changes too
             changing = {index for index, name in enumerate(heading) if name in CHANGING_COLUMNS}
-            cells = ["*" if index in changing else cell for index, cell in enumerate(cells)]
+            cells = [cell for index, cell in enumerate(cells) if index not in changing]
         lines.append(cells)
     return lines
 

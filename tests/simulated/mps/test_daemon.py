@@ -75,10 +75,20 @@ def test_a_daemon_that_does_not_quit_is_killed(mps_floor):
     eventually(lambda: is_all_gone(floor, folder))
 
 
-def test_a_job_after_a_killed_daemon_gets_a_new_one(mps_floor):
+def test_cancelling_the_job_that_started_the_daemon_leaves_it_to_the_others(mps_floor):
+    floor = mps_floor()
+    first, second = floor.client("--label", "starter"), floor.client()
+    server = floor.mps.server_of(second.pid)
+    floor.command("cancel", "--label", "starter")
+    ends(first)
+    assert floor.mps.server_of(floor.client().pid) == server
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stuck"])
+def test_a_job_gets_a_new_daemon_if_the_last_does_not_answer(mps_floor, number):
     floor = mps_floor()
     first = floor.client()
-    os.kill(floor.pids("mpsDaemon")[0], signal.SIGKILL)
+    os.kill(floor.pids("mpsDaemon")[0], number)
     second = floor.client()
     assert floor.mps.server_of(second.pid) != floor.mps.server_of(first.pid)
 
@@ -106,6 +116,14 @@ def test_a_job_without_the_flag_is_not_drawn_in(mps_floor):
     floor = mps_floor()
     client = floor.client()
     floor.started("--memory", "1GiB")
+    assert floor.pids("mpsConnect") == [client.pid]
+
+
+def test_a_job_can_decline_mps_that_is_set_for_all(mps_floor):
+    floor = mps_floor()
+    floor.variables |= {"GPU_SHARE_MPS": "true"}
+    client = floor.started("--memory", "1GiB")
+    floor.started("--no-mps", "--memory", "1GiB")
     assert floor.pids("mpsConnect") == [client.pid]
 
 
@@ -178,6 +196,12 @@ def test_a_daemon_that_is_provided_is_used_and_left_running(mps_floor):
     assert floor.mps.folder_of(worker.pid) == floor.gpu.folder / "pipe"
     assert ends(worker) == (0, "")
     assert (len(floor.pids("mpsDaemon")), keepers(floor), floor.pids("mpsQuit")) == (1, [], [])
+
+
+def test_a_daemon_that_is_provided_also_serves_a_job_on_two_cards(mps_floor):
+    floor = mps_floor([4096, 4096])
+    worker = floor.client("--gpus", "2", env=floor.mps.start_by_hand())
+    assert (floor.pids("mpsConnect"), ends(worker)) == ([worker.pid], (0, ""))
 
 
 def test_a_daemon_without_the_status_command_serves_too(mps_floor):

@@ -19,6 +19,8 @@ open(f"{sys.argv[1]}.pid", "w").write(str(os.getpid()))
 while not os.path.exists("go"):
     cuda.call("cuCtxSynchronize")
     time.sleep(0.01)
+if sys.argv[1] == "large":
+    cuda.allocate(1024)
 sys.exit(sys.argv[1] == "culprit")
 """
 
@@ -30,7 +32,7 @@ def test_a_bystander_is_told_of_the_fault(mps_floor, logged):
     floor.mps.fault(culprit.pid, logged=logged)
     ends(culprit)
     said = hears(bystander.process, "one MPS client has had a fatal GPU fault")
-    assert (f"trigger process {culprit.pid}" in said) == logged
+    assert (f"Client process {culprit.pid}" in said) == logged
 
 
 def test_the_history_says_why_a_bystander_failed(mps_floor):
@@ -63,10 +65,10 @@ def test_a_server_that_has_died_is_named_and_replaced(mps_floor):
     assert floor.mps.folder_of(floor.client().pid) != floor.mps.folder_of(old.pid)
 
 
-def run_batch(floor, names, meanwhile):
+def run_batch(floor, names, meanwhile, *options):
     (floor.gpu.folder / "page.py").write_text(PAGE)
     (floor.gpu.folder / "jobs").write_text("".join(f"{sys.executable} -S page.py {name}\n" for name in names))
-    command = [*GPU_SHARE, "batch", "--mps", "--memory", "1GiB", "--jobs", "3", "--json", "jobs"]
+    command = [*GPU_SHARE, "batch", "--mps", "--memory", "1GiB", "--jobs", "3", "--json", *options, "jobs"]
     batch = floor.gpu.start(command, env=floor.variables)
     files = [floor.gpu.folder / f"{name}.pid" for name in names[:3]]
     eventually(lambda: all(file.exists() and file.read_text() for file in files))
@@ -74,6 +76,23 @@ def run_batch(floor, names, meanwhile):
     (floor.gpu.folder / "go").touch()
     printed, said = batch.communicate(timeout=120)
     return [(job["outcome"], job["attempts"]) for job in json.loads(printed)["jobs"]], said
+
+
+def test_a_batch_does_so_too_under_a_daemon_that_is_provided(mps_floor):
+    floor = mps_floor()
+    floor.variables |= floor.mps.start_by_hand()
+
+    def fault(pids):
+        eventually(
+            lambda: sum(any(each.used.values()) for each in floor.records()) == 3
+        )  # all have been seen
+        floor.mps.fault(pids[1])
+        for pid in pids:
+            floor.sees_the_end_of(pid)
+
+    outcomes, _ = run_batch(floor, ["a", "culprit", "b"], fault)
+    assert outcomes == [("succeeded", 2), ("failed", 2), ("succeeded", 2)]
+    assert len(floor.pids("mpsConnect")) == 3
 
 
 def test_a_batch_runs_the_bystanders_again_and_fails_only_the_culprit(mps_floor):
@@ -88,6 +107,18 @@ def test_a_batch_runs_the_bystanders_again_and_fails_only_the_culprit(mps_floor)
     assert outcomes == [("succeeded", 2), ("failed", 2), ("succeeded", 2), ("succeeded", 1)]
     assert said.count("failed every client of its MPS server; it will run again with time slices") == 3
     assert (len(floor.pids("mpsConnect")), len(floor.pids("mpsDaemon"))) == (4, 2)
+
+
+def test_a_rerun_stays_off_mps_when_its_cap_is_doubled(mps_floor):
+    floor = mps_floor()
+
+    def fault(pids):
+        floor.mps.fault(pids[0])
+        floor.sees_the_end_of(pids[0])
+
+    outcomes, _ = run_batch(floor, ["large"], fault, "--retry-oom")
+    assert outcomes == [("succeeded", 3)]
+    assert len(floor.pids("mpsConnect")) == 1
 
 
 def test_an_ordinary_failure_is_not_run_again(mps_floor):

@@ -4,10 +4,16 @@ import os
 import signal
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from gpu_share._host_memory import cgroup
+from gpu_share._job.spec import JobSpec
+from gpu_share._job.supervising import prepare_ram_limit
+from gpu_share._os import mps
+from gpu_share._settings import Settings
 from support.ledger.site import GPU_SHARE, eventually
 from support.mps.fixtures import MpsFloor
 from support.sharing.floor import ends, hears
@@ -120,6 +126,19 @@ def test_the_ram_limit(floor):
     assert job.returncode in (137, -signal.SIGKILL)
 
 
+@pytest.mark.parametrize(
+    ("way", "has_cgroup"), [("--mps", False), ("a provided daemon", False), ("no MPS", True)]
+)
+def test_a_clients_ram_limit_gets_no_cgroup_which_would_kill_without_warning(
+    mps_floor, monkeypatch, way, has_cgroup
+):
+    floor = mps_floor()
+    monkeypatch.setattr(cgroup, "prepare", lambda *_: cgroup.JobCgroup("/delegated", restores_parent=False))
+    environ = floor.mps.start_by_hand() if way == "a provided daemon" else {mps.PIPE_FOLDER: os.devnull}
+    spec = JobSpec(Settings(host_memory_limit="1GiB", mps=way == "--mps"), environ=environ)
+    assert bool(prepare_ram_limit(spec, SimpleNamespace(job_id="it")).cgroup) == has_cgroup
+
+
 def test_a_batch_that_is_interrupted(floor):
     dies, tells = (
         "signal.signal(signal.SIGINT, signal.SIG_DFL)",
@@ -149,11 +168,12 @@ def test_a_client_without_the_guard(mps_floor, by):
     assert was_ended_first(floor, job)
 
 
-def test_a_daemon_that_is_busy_is_asked_again(mps_floor):
+@pytest.mark.parametrize("refusal", ["with a message", "silent"])
+def test_a_daemon_that_is_busy_is_asked_again(mps_floor, refusal):
     floor = mps_floor()
     floor.variables |= floor.mps.start_by_hand()
     job = at_work(floor, "--memory", "1GiB")
-    floor.mps.tell("busy-once")
+    floor.mps.tell("busy-once", refusal)
     job.terminate()
     assert was_ended_first(floor, job)
 

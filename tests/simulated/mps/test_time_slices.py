@@ -126,13 +126,20 @@ def test_a_daemon_that_serves_another_user_is_avoided(mps_floor, monkeypatch):
             joining.existing(variables)
 
 
-def test_the_file_of_a_dead_daemon_does_not_count(mps_floor):
+def test_a_client_of_a_provided_daemon_is_not_parked(mps_floor):
     floor = mps_floor()
-    folder = floor.mps.start_by_hand()[mps.PIPE_FOLDER]
-    assert mps.is_running(folder)
+    worker = floor.worker(idle="park", env=floor.mps.start_by_hand())
+    assert "MPS" in hears(worker.process, "rests but is not parked")
+
+
+def test_the_file_of_a_dead_daemon_does_not_stop_parking(mps_floor):
+    floor = mps_floor()
+    variables = floor.mps.start_by_hand()
     floor.mps.close()
-    eventually(lambda: not mps.is_running(folder))
-    assert os.path.exists(f"{folder}/control")
+    eventually(lambda: not floor.mps.processes())
+    assert os.path.exists(f"{variables[mps.PIPE_FOLDER]}/control")
+    floor.worker(idle="park", env=variables | {"GPU_SHARE_RELEASE_AFTER": "0.1s"})
+    floor.reaches(("parked", 0))
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_the_record_survives_the_commands_end_and_no_cap_is_written_from_it(prof
     pids = {"group": -running.pid, "profiler": running.pid, "command": p.record()["processes"][0]["pid"]}
     os.kill(pids[target], number)
     assert running.wait() == status
-    assert "lower bounds" in running.stderr.read()
+    assert "may need more than these peaks" in running.stderr.read()
     assert max(p.record()["gpus"][0]["job"]["mib"]) == 800
     assert not (p.folder / "caps.env").exists()
 
@@ -155,7 +155,7 @@ def test_a_run_that_its_cap_ended_names_the_cap_and_is_recommended_more(profiler
     p = profiler()
     code = "from rig import cuda\ncuda.start()\nseen(300)\ncuda.allocate(3000)"
     done = p.run("--", *p.program("job", code), env={"GPU_SHARE_MEMORY_LIMIT": "2GiB"}, check=False)
-    assert "Raise or lift GPU_SHARE_MEMORY_LIMIT=2GiB" in done.stderr
+    assert "Raise or remove GPU_SHARE_MEMORY_LIMIT (from" in done.stderr
     report = json.loads(cli("--load", p.folder / "record.json", "--json").stdout)
     assert by_name(report)["job"]["recommended_cap_mib"] == report["job"]["recommended_cap_mib"] == 3072
 
@@ -174,16 +174,30 @@ def test_a_record_that_cannot_be_written_is_an_error_after_the_summary(profiler)
 
 
 @pytest.mark.parametrize(("stack", "holds"), [(64, True), (1024, False)])
-def test_what_a_lean_context_would_save_is_reported_and_put_to_the_test(profiler, stack, holds):
+def test_a_lean_context_is_recommended_only_once_it_is_verified(profiler, stack, holds):
     p = profiler()
     code = f"from rig import cuda\ncuda.start()\ncuda.launch(cuda.kernel(stack={stack}))\ncuda.allocate(500)\nseen(800)"
     script = p.program("job", code)
     (p.folder / "job").symlink_to(sys.executable)  # not known to be Python, so it is left no reserve
     arguments = "--verify", "--lean-context", "--write-env", "caps.env", "--", "./job", script[1]
-    report = p.report(*arguments, check=False, env={"PYTHONPATH": os.pathsep.join(sys.path)})
+    done = p.run("--json", *arguments, check=False, env={"PYTHONPATH": os.pathsep.join(sys.path)})
+    report = json.loads(done.stdout)
     program, stacks = by_name(report)["job"], p.record()["gpus"][0]["stacks_mib"]
     assert program["recommended_cap_mib"] == 848
     assert 0.75 * stacks < 848 - program["lean_cap_mib"] < stacks
-    assert any("LEAN_CONTEXT=true would save" in note for note in report["notes"])
+    assert ("LEAN_CONTEXT" in done.stdout + done.stderr) == holds
     assert report["verification"]["passed"] == (p.folder / "caps.env").exists() == holds
     assert not holds or "GPU_SHARE_LEAN_CONTEXT__JOB=true" in (p.folder / "caps.env").read_text()
+
+
+@pytest.mark.parametrize("cap", [None, "4GiB"])
+def test_a_peak_between_two_samples_comes_from_the_guards_count(profiler, cap):
+    p = profiler()
+    brief = p.program("brief", "from rig import cuda; cuda.start(); seen(300); cuda.free(cuda.allocate(900))")
+    done = p.run("--json", "--interval", "300", "--", *brief, env={"GPU_SHARE_MEMORY_LIMIT": cap})
+    report = json.loads(done.stdout)
+    assert (report["programs"][0]["gpu_peak_mib"], report["job"]["gpu_peak_mib"]) == (1200, 1200)
+
+
+def test_a_profile_that_recommends_nothing_says_why(profiler):
+    assert "No program was seen to use a GPU" in profiler().run("--", "true").stderr

@@ -68,4 +68,4 @@ def test_the_context_of_a_program_that_has_counted_the_gpus_waits(floor):
 def test_parking_by_the_variable_alone_says_that_it_needs_a_reservation(floor):
     variables = {"GPU_SHARE_IDLE": "park", "GPU_SHARE_MEMORY_LIMIT": "1GiB"}
     said = floor().gpu.python("from rig import cuda; cuda.start()", env=variables).stderr
-    assert said.count("only trims, since the job has no reservation") == 1
+    assert said.count("only gives back caches, since the job has no reservation") == 1

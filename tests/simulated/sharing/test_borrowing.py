@@ -162,7 +162,7 @@ def test_no_job_is_admitted_into_the_room_that_a_burst_needs(floor, flags):
     done = site.command("run", "--no-wait", "--memory", *flags, "true", check=False)
 
     assert done.returncode
-    assert "2,048 MiB beyond the requests is kept for a job to reach its cap" in done.stderr
+    assert "2,048 MiB is kept free so that a job with a request can borrow" in done.stderr
 
 
 def test_two_jobs_are_not_each_lent_half_of_what_they_need(floor):

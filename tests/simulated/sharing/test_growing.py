@@ -131,7 +131,7 @@ def test_a_child_in_another_language_reserves_under_the_variable_alone(floor):
 def test_parking_without_a_reservation_is_said(floor):
     variables = {"GPU_SHARE_IDLE": "park", "GPU_SHARE_MEMORY_LIMIT": "1GiB"}
     said = floor().gpu.python("import gpu_share; gpu_share.apply(); gpu_share.apply()", env=variables).stderr
-    assert said.count("only trims, since the job has no reservation") == 1
+    assert said.count("only gives back caches, since the job has no reservation") == 1
 
 
 THREAD_PER_REQUEST = """

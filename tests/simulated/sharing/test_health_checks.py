@@ -39,6 +39,7 @@ def ask_for_ever(context):
     cuda.call("cuCtxSetCurrent", ctypes.c_void_p(context))
     while True:
         cuda.memory_info(), cuda.device_count(), gpu_share.available(), gpu_share.report()
+        cuda.call("cuStreamQuery", None)
 """
 QUESTIONS = [
     "cuda.memory_info()",
@@ -46,6 +47,8 @@ QUESTIONS = [
     "cuda.ask(c_void_p, 'cuCtxGetCurrent'), [each() for each in through_the_runtime]",
     "in_new_thread(lambda: (cuda.ask(c_void_p, 'cuCtxGetCurrent'), through_the_runtime[0]()))",
     "nvml()",
+    "cuda.driver().cuStreamIsCapturing(None, byref(status := ctypes.c_int(-1))), status.value",
+    "cuda.driver().cuStreamQuery(None)",
     "pool_size()",
     "gpu_share.available(), gpu_share.limit()",
     "[(entry.state, entry.used) for entry in gpu_share.report()]",
@@ -87,6 +90,17 @@ def test_a_job_that_is_asked_without_a_pause_rests_and_is_parked(server):
     assert console("cuda.allocate(100) and cuda.memory_info()") == str((3072 - 932, 3072))
 
 
+def test_a_job_that_turns_parking_on_later_answers_while_it_is_parked(floor):
+    site = floor()
+    console = Console(site, "--memory", "3GiB", prelude=PRELUDE + "gpu_share.apply(idle='trim')")
+    console(START)
+    console("gpu_share.apply(idle='park')")
+    site.worker("4GiB")
+
+    assert console("cuda.device_count()") == "1"
+    assert (site.gpu.checkpointed(), site.gpu.events("blocked")) == ({console.pid}, [])
+
+
 def test_a_parked_job_is_told_of_a_new_cap(server):
     site, console = server
     site.worker("4GiB")
@@ -112,11 +126,9 @@ def test_a_swapped_job_answers_in_any_thread_without_coming_back(floor):
     site = floor()
     console = Console(site, "--memory", "3GiB", "--idle", "swap", prelude=PRELUDE)
     console(START)
-    context = console("cuda.ask(c_void_p, 'cuCtxGetCurrent')")
-    chooses = f"cuda.call('cuCtxSetCurrent', c_void_p({context}))"
     questions = [
         *QUESTIONS,
-        f"in_new_thread(lambda: {chooses} or cuda.memory_info())",
+        "in_new_thread(lambda: cuda.start() or cuda.memory_info())",
         "looked_up('cuDeviceGetCount', 12000)(), cuda.call('cuGetErrorString', 2, byref(c_void_p()))",
     ]
     before = [console(question) for question in questions]

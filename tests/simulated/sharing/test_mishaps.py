@@ -45,6 +45,24 @@ def test_a_job_whose_files_are_removed_while_it_is_parked_waits_wakes_and_parks_
     assert worker.ask("work 900 1") == 2
 
 
+def test_a_waking_job_waits_for_a_slow_launcher_to_put_its_folder_back(floor):
+    site = floor()
+    worker = site.worker("2GiB", "park", keeps=700)
+    ends(site.worker("4GiB"))
+    page = page_of(worker)
+    supervisor = lock.holder(page).pid
+    for pid in (worker.process.pid, supervisor):
+        os.kill(pid, signal.SIGSTOP)
+    shutil.rmtree(page)
+    os.kill(supervisor, signal.SIGKILL)
+
+    worker.send("work 900 1")
+
+    assert worker.answer(2.5) is None
+    os.kill(worker.process.pid, signal.SIGCONT)
+    assert worker.answer() == "ok 1"
+
+
 def test_without_a_supervisor_a_parked_job_says_so_and_is_never_restored_blind(floor):
     site = floor()
     worker = site.worker("2GiB", "park", keeps=700)

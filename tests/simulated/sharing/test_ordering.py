@@ -107,7 +107,36 @@ def test_a_held_job_keeps_only_a_few_kernels_queued_on_any_stream(floor):
         with having_worked(site, 5, time.time_ns() + 10**9):
             assert job.comes_to_be_held()
             job.comes_to_be_free()
-            assert 0 < int(job(f"max(({work}, backlog())[1] for _ in range(40))")) <= 60
+            assert 0 < int(job(f"max(({work}, backlog())[1] for _ in range(40))")) <= 30
+
+
+def test_a_queue_that_was_deep_before_the_urgent_job_came_is_made_short(floor):
+    site = floor()
+    job = Job(site)
+    step = "time.sleep(max(0, backlog() - 400) / 1000), launch(2)"  # as when the driver's queue is full
+    job(f"in_background(lambda: [({step}) for _ in iter(int, 1)])")
+    eventually(lambda: int(job("backlog()")) > 300)
+    with having_worked(site, 5, time.time_ns()):
+        eventually(lambda: int(job("max(time.sleep(0.01) or backlog() for _ in range(30))")) < 50)
+
+
+def test_a_launch_is_never_timed_between_events_of_two_streams(outranked):
+    job = Job(outranked)
+    assert job.comes_to_be_held()
+    streams = "[c_void_p(cuda.ask(c_void_p, 'cuStreamCreate', 1)) for _ in range(20)]"
+    assert job(f"len([launch(1, each) for each in {streams} * 4])") == "80"
+    assert outranked.gpu.events("timedAcrossStreams") == []
+
+
+def test_short_kernels_are_queued_behind_a_long_one_without_waiting_for_it(floor):
+    site = floor()
+    job = Job(site)
+    with having_worked(site, 5, time.time_ns() + 10**9):
+        assert job.comes_to_be_held()
+        job.comes_to_be_free()
+        job("[(launch(20), launch()) for _ in range(30)], cuda.synchronize()")  # shows how long they take
+        queued = "cuda.synchronize(), launch(200), [launch() for _ in range(6)], backlog()"
+        assert int(job(f"max(({queued})[-1] for _ in range(3))")) > 0
 
 
 def test_a_job_that_has_long_been_quiet_leaves_the_queue_alone(floor):
@@ -132,12 +161,12 @@ def test_a_capture_is_neither_held_back_nor_given_events(outranked):
     assert job.comes_to_be_held()
 
 
-@pytest.mark.parametrize("call", ["cuEventCreate", "cuEventRecord", "cuEventQuery"])
+@pytest.mark.parametrize("call", ["cuEventCreate", "cuEventRecord", "cuEventQuery", "cuEventElapsedTime"])
 def test_a_launch_goes_ahead_when_our_own_call_fails(outranked, call):
     outranked.gpu.fail_once(call, 999)
     job = Job(outranked)
     assert job.comes_to_be_held()
-    assert job("len([launch() for _ in range(10)])") == "10"
+    assert job("len([launch() for _ in range(100)])") == "100"
     assert [each.result for each in outranked.gpu.events(call)] == [999]
 
 
@@ -249,6 +278,13 @@ def test_a_priority_counts_by_every_way_in(floor, flags, variables, prelude):
     lower, higher = Job(site), Console(site, *flags, env=variables, prelude=prelude + PRELUDE)
     higher("start(), keep_busy()")
     assert lower.comes_to_be_held()
+
+
+def test_a_priority_that_comes_after_cudas_start_says_that_it_orders_nothing(floor):
+    done = floor().gpu.python(
+        "import gpu_share; from rig import cuda; cuda.start(); gpu_share.apply(priority=5)"
+    )
+    assert "does not order kernels without the guard: the CUDA driver was loaded before" in done.stderr
 
 
 def test_a_held_job_is_parked_when_it_rests_and_is_held_again_when_it_wakes(outranked):

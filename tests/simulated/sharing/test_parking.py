@@ -9,6 +9,7 @@ import pytest
 
 from rig import CHECKPOINT_CALLS, Card, Checkpoints
 from support.ledger.site import eventually
+from support.sharing.console import Console
 from support.sharing.floor import SOON, ends, hears
 
 
@@ -262,3 +263,13 @@ def test_a_job_that_has_just_woken_stays_three_times_as_long_as_that_took(floor)
     park(site, worker)
 
     assert time.monotonic() - began >= 0.3 * (1 + 3 + 1)
+
+
+def test_a_process_that_maps_its_own_memory_is_not_parked_after_a_short_pause(floor):
+    site = floor()
+    console = Console(site, "--memory", "3GiB", "--idle", "park")
+    create = "cuda.ask(c_void_p, 'cuMemCreate', ctypes.c_size_t(2 << 20), (ctypes.c_int * 8)(1, 1, 1, 0), 0)"
+    last_call = float(console(f"(cuda.start(), __import__('time').time(), {create})[1]"))
+    site.reaches(("resting", 302))
+    assert time.time() - last_call >= 1.5
+    park(site, console)

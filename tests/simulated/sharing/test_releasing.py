@@ -146,9 +146,10 @@ def test_a_suspended_job_is_named_as_such(floor):
     assert (done.returncode, "is suspended" in done.stderr) == (1, True)
 
 
-def test_never_is_passed_on_as_it_was_written(floor):
-    shown = floor().command("show", "--format", "env", env={"GPU_SHARE_RELEASE_AFTER": "never"})
-    assert "GPU_SHARE_RELEASE_AFTER=never" in shown.stdout.split()
+@pytest.mark.parametrize("name", ["RELEASE_AFTER", "RESERVE_TIMEOUT", "TIME_LIMIT"])
+def test_never_is_passed_on_as_it_was_written(floor, name):
+    shown = floor().command("show", "--format", "env", env={f"GPU_SHARE_{name}": "never"})
+    assert f"GPU_SHARE_{name}=never" in shown.stdout.split()
 
 
 def test_a_job_that_keeps_its_memory_is_refused_with_the_cure(floor):
@@ -176,7 +177,7 @@ def test_a_job_is_released_after_its_supervisor_was_killed(floor):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["--timeout", "1"], "name a job"),
+        (["--timeout", "1"], "no job is named"),
         (["--label", OCR], "has the label"),
         (["ab"], "no job's ID"),
     ],

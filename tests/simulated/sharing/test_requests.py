@@ -90,12 +90,12 @@ def test_a_pytest_run_reserves_its_request_and_then_borrows(floor, tmp_path, wor
             ["--memory", "1GiB", "--request", "2GiB"],
             "above the cap of 1,024 MiB, by --memory 1GiB; lower the request",
         ),
-        (["--memory", "1GiB", "--request", "5GiB"], "could never be admitted"),
+        (["--memory", "1GiB", "--request", "5GiB"], "can never fit, since"),
         (["--request", "1GiB"], "needs a cap to borrow up to; add --memory"),
         (["--memory", "1GiB", "--request", "900"], "write 900MiB"),
         (["--memory", "1GiB", "--request", "150%"], "write 100% or less"),
         (["--memory", "1GiB", "--request", "auto"], "a cap of auto learns its request too"),
-        (["--memory", "1GiB", "--request", "1GiB", "--no-reserve"], "drop it"),
+        (["--memory", "1GiB", "--request", "1GiB", "--no-reserve"], "leave out one or the other"),
     ],
 )
 def test_a_request_that_cannot_be_met_is_refused_with_the_cure(floor, flags, cure):

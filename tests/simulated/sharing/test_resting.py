@@ -152,3 +152,10 @@ def test_a_suspended_job_that_waits_for_its_cap_holds_nobody_up(floor):
     os.kill(worker.pid, signal.SIGCONT)
 
     assert worker.answer() == "ok 1"
+
+
+def test_a_resting_job_counts_once_where_nvml_lists_no_processes(floor):
+    site = floor(nvml="unlisted")
+    site.worker("3GiB", "trim", keeps=1200)
+    eventually(lambda: site.held()[0][0] == "resting")
+    assert site.command("run", "--memory", "2GiB", "--no-wait", "--", "true", check=False).returncode == 0

@@ -58,7 +58,7 @@ def test_no_job_is_swapped_for_a_waiter_that_its_context_keeps_out(site):
     site.worker("1GiB", "swap", keeps=300)
     site.reaches(("resting", 402))
     waiter = site.start("--memory", f"{CARD - 50}MiB", "--timeout", "1", "true")
-    assert "hold 102 MiB there and cannot be" in waiter.communicate()[1]
+    assert "hold 102 MiB there and cannot leave" in waiter.communicate()[1]
     assert site.gpu.used() == 402
 
 

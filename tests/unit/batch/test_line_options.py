@@ -91,7 +91,12 @@ def test_a_line_needs_no_gpu_only_if_none_of_its_programs_sees_one(line, uses_gp
 
 @pytest.mark.parametrize(
     ("ages", "waiting", "width", "left"),
-    [([0, 0], 8, 2, 50), ([0, 0], 8, 16, 50), ([4, 30], 0, 2, 6), ([10] * 4, 1, 4, 10), ([10] * 4, 6, 1, 60)],
+    [([0, 0], 8, 2, 50), ([0, 0], 8, 16, 50), ([4, 9], 0, 2, 6), ([10] * 4, 1, 4, 10), ([10] * 4, 6, 1, 60)],
 )
 def test_the_time_left_goes_by_how_many_jobs_really_run_at_once(ages, waiting, width, left):
-    assert time_left(10, ages, waiting, width) == left
+    assert time_left(30, 3, ages, waiting, width) == left
+
+
+def test_the_time_left_heeds_running_jobs_that_have_outlasted_those_that_ended():
+    """Two jobs ended at once. The others take 5 s each, so 17 s are left."""
+    assert 17 / 2 < time_left(0.4, 2, [3, 3], 6, 2) < 17 * 2

@@ -133,3 +133,18 @@ def test_a_folder_that_is_no_line_of_text_reaches_no_unit_or_manifest(format, fo
 def test_a_patch_needs_its_containers_name(program):
     with pytest.raises(SettingsError, match="give --program its name in the pod"):
         render(labelled("a"), "kubernetes", program)
+
+
+@pytest.mark.parametrize(
+    ("format", "history", "warned"),
+    [
+        ("docker", "/data/h.db", True),
+        ("kubernetes", "/data/h.db", True),
+        ("docker", "off", False),
+        ("apptainer", "/data/h.db", False),
+    ],
+)
+def test_a_history_that_needs_a_volume_is_pointed_out(caplog, format, history, warned):
+    settings = _settings.load(environ=GIVEN | {"GPU_SHARE_HISTORY": history}, env_file="/dev/null")
+    render(settings, format, "ocr")
+    assert ("unless you mount a volume" in caplog.text) == warned

@@ -146,7 +146,9 @@ def test_one_unusual_page_does_not_slow_the_others():
         [*refusals("map", 1792, 3584), Run(6000 * MIB, 7168 * MIB, digest="map")],
     )
     assert figures(ordinary + unusual) == figures(ordinary)
-    assert learn(ordinary + unusual, NextJob("new", 8192 * MIB)).reason.endswith("apart from 1 unusual")
+    assert learn(ordinary + unusual, NextJob("new", 8192 * MIB)).reason.endswith(
+        "apart from 1 unusually large input"
+    )
 
 
 @pytest.mark.parametrize("job", [{"digest": "map"}, {"digest": ""}, {"room": 81920}])

@@ -151,9 +151,9 @@ def test_filters_narrow_the_list_and_the_sums(path):
 
 def test_a_job_stopped_for_passing_its_cap_is_listed_as_a_failure_with_its_reason(path):
     ran(path, status=1, verdict="stopped", reason="it held 8,176 MiB")
-    row = history("--outcome", "failed").output.splitlines()[1]
+    _, row, note = history("--outcome", "failed").output.splitlines()
     assert "stopped (1)" in row
-    assert row.endswith("it held 8,176 MiB")
+    assert note == "    it held 8,176 MiB"
 
 
 def test_the_manuals_morning_query_finds_every_job_that_did_not_succeed(path):
@@ -276,7 +276,7 @@ def test_no_records_pile_up_beside_what_can_never_be_a_history(path):
 def test_one_long_row_does_not_lengthen_the_others(path):
     ran(path, "short")
     ran(path, "long", reason="why " * 50 + "not")
-    assert [len(line) > 200 for line in history().output.splitlines()] == [False, False, True]
+    assert [len(line) > 200 for line in history().output.splitlines()] == [False, False, False, True]
 
 
 def test_a_damaged_record_costs_only_itself(path):
@@ -303,3 +303,10 @@ def test_any_other_text_is_no_record(data):
 def test_any_name_can_be_stored(text):
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         assert database.execute("SELECT ?", [record.storable(text)]).fetchone() == (record.storable(text),)
+
+
+def test_a_column_that_is_empty_for_every_job_is_left_out(path):
+    ran(path)
+    assert "Parked" not in history().output
+    ran(path, parked=3)
+    assert "Parked" in history().output

@@ -48,7 +48,7 @@ def test_the_longest_rested_are_parked_and_no_more_than_it_takes(books, card):
     books.reserve(2).release()
     assert not any(held.is_asked_to_park() for held in jobs)
     waiter = books.queue(5)
-    assert waiter.reason.endswith("resting jobs are asked to park")
+    assert waiter.reason.endswith("idle jobs will leave the GPU for a job that waits")
     assert [was_asked(held) for held in jobs] == [False, True, True, False]
     assert [held.is_asked_to_park() for held in jobs] == [False, True, True, False]
     books.park(jobs[1])
@@ -113,7 +113,7 @@ def test_a_job_wakes_only_into_room_that_is_really_free(books, card):
 def test_a_grower_passes_a_waiter_that_needs_what_it_holds(books, card):
     held = books.lease(3)
     books.rest(held, 1)
-    assert "jobs that rest or wait to grow hold 1,024 MiB" in books.queue(8).reason
+    assert "jobs that are idle or wait for more hold 1,024 MiB" in books.queue(8).reason
     assert books.grow(held, 3).poll()
 
 

@@ -106,7 +106,7 @@ def test_a_waiter_kept_out_by_an_outside_process_soon_holds_up_nobody(books):
     books.cards(8)
     books.topology.use(0, 3 * GIB)
     large, small = books.queue(6), books.queue(1)
-    assert "outside the ledger hold 3,072 MiB" in large.reason
+    assert "without a reservation hold 3,072 MiB" in large.reason
     eventually(lambda: large.poll() or small.poll()).release()
     assert [entry.record.held for entry in books.ledger.entries()] == [False]
     books.topology.use(0, 0)

@@ -29,7 +29,9 @@ def test_every_command_line_parses():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_reference_has_a_commands_options_and_no_others(name):
     page = sections("docs/commands.md")
-    real = options(word for parameter in COMMANDS[name].params for word in parameter.opts)
+    real = options(
+        word for parameter in COMMANDS[name].params for word in parameter.opts + parameter.secondary_opts
+    )
     common = options(quoted(page["commands"]))
     assert options(quoted(page[name])) - common == real - common
 

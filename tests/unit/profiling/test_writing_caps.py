@@ -84,7 +84,7 @@ def test_the_file_stays_the_same_file_and_what_is_replaced_or_outranked_is_said(
     said = cli("--load", sample, "--write-env", "caps.env").stdout
     assert (tmp_path / "other.env").read_text().startswith("GPU_SHARE_MEMORY_LIMIT__SEGMENT=3024MiB\n")
     assert "(it was 0=5GiB,1=3GiB)" in said
-    assert "GPU_SHARE_MEMORY_LIMIT is set in the environment, which outranks caps.env" in said
+    assert "GPU_SHARE_MEMORY_LIMIT is set in the environment, which wins over caps.env" in said
 
 
 def test_a_file_that_cannot_grow_is_left_as_it_was(sample, tmp_path):

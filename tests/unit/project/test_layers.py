@@ -12,7 +12,7 @@ from gpu_share_adapters import guard
 
 LAYERS = [
     {"_env", "_errors", "_sizes", "_log", "_import_hook", "_registry", "_masking", "adapter"},
-    {"_os", "_process", "_text", "_output", "_launchers"},
+    {"_os", "_process", "_text", "_output", "_launchers", "_refusal"},
     {"_membership"},
     {"_page"},
     {"gpu_share_adapters"},
