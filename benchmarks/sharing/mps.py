@@ -9,14 +9,13 @@ import math
 import os
 import statistics
 import subprocess
-import time
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
+from harness.daemons import daemons, have_ended
 from harness.options import Part, parser_for, run_parts
 from harness.product import GPU_SHARE, environment, workload
 from harness.workers import Worker, end
@@ -67,34 +66,23 @@ def daemon_by_hand(folder: Path, environ: Mapping[str, str]) -> Iterator[dict[st
         )
         yield inside
     finally:
-        subprocess.run([CONTROL], input="quit\n", text=True, env=inside, check=True)
-
-
-def daemons() -> set[int]:
-    """The daemons and servers on this machine."""
-    listed = psutil.process_iter(["name", "status"])
-    alive = (each for each in listed if each.info["status"] != psutil.STATUS_ZOMBIE)
-    return {each.pid for each in alive if each.info["name"].startswith("nvidia-cuda-mps")}
-
-
-def have_ended(earlier: set[int]) -> bool:
-    """Whether the daemons that have started since end within 20 s."""
-    deadline = time.monotonic() + 20
-    while daemons() - earlier and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return not daemons() - earlier
+        subprocess.run([CONTROL], input="quit\n", text=True, env=inside, check=False)  # waits for the clients
 
 
 def compare(kind: str, folder: Path, options: Namespace) -> bool:
     # A pipe folder without a daemon keeps every worker from one that the machine may have.
-    environ = environment(folder) | {"CUDA_VISIBLE_DEVICES": "0", PIPE: str(folder / "no-daemon")}
+    # Without STRICT=false, an escape would stop its worker.
+    environ = environment(folder, STRICT="false")
+    environ |= {"CUDA_VISIBLE_DEVICES": "0", PIPE: str(folder / "no-daemon")}
     bare, earlier = workload("steady", kind), daemons()
     slices = measure(bare, environ, options)
     with daemon_by_hand(folder, environ) as inside:
         by_hand = measure(bare, inside, options)
     is_tidy = have_ended(earlier)
-    ours = measure([GPU_SHARE, "run", "--mps", "--memory", CAPS[kind], "--", *bare], environ, options)
-    is_tidy &= have_ended(earlier)
+    try:
+        ours = measure([GPU_SHARE, "run", "--mps", "--memory", CAPS[kind], "--", *bare], environ, options)
+    finally:
+        is_tidy &= have_ended(earlier)
 
     ways = {"time slices": slices, "MPS by hand": by_hand, f"--mps --memory {CAPS[kind]}": ours}
     for name, way in ways.items():

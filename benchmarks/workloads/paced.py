@@ -1,8 +1,8 @@
 """A program that knows nothing of gpu-share, and times itself: python paced.py KIND
 
 KIND names one of the functions below. Each line of stdin gives seconds and a pause. The program repeats its step for
-that long, with the pause between steps. It prints its steps a second, the median and the 99th percentile of a step
-in ms, and the lowest and highest of its answers.
+that long, with the pause between steps. It prints its steps a second, the lowest and highest of its answers, and the
+milliseconds of each step.
 """
 
 import ctypes
@@ -10,12 +10,13 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 Step = Callable[[], float]
 
 
-def page() -> Step:
-    """ResNet-50 on one page."""
+def _reader() -> Callable[[], Any]:
+    """Launches ResNet-50 on one page, and returns its answer as a tensor."""
     import torch
     import torchvision
 
@@ -24,10 +25,33 @@ def page() -> Step:
     model = torchvision.models.resnet50().cuda().half().eval()
 
     @torch.inference_mode()
-    def step() -> float:
+    def read() -> Any:
         image = torch.ones(1, 3, 1344, 896, device="cuda", dtype=torch.half).cumsum(3).sin()
-        return model(image).float().sum().item()
+        return model(image).float().sum()
 
+    return read
+
+
+def page() -> Step:
+    """ResNet-50 on one page. Launching its kernels takes the CPU longer than running them takes the card."""
+    read = _reader()
+    return lambda: read().item()
+
+
+def graph_page() -> Step:
+    """The same as one CUDA graph, so that its time is the card's."""
+    import torch
+
+    read, graph = _reader(), torch.cuda.CUDAGraph()
+    read()
+    with torch.cuda.graph(graph):
+        answer = read()
+
+    def step() -> float:
+        graph.replay()
+        return answer.item()
+
+    step.weights = read  # the graph does not keep them alive
     return step
 
 
@@ -99,8 +123,7 @@ def repeat(step: Step, seconds: float, pause: float) -> list[float]:
         answers.append(step())
         taken.append((time.perf_counter() - start) * 1000)
         time.sleep(pause)
-    percentiles = (sorted(taken)[int(len(taken) * part)] for part in (0.5, 0.99))
-    return [len(taken) / (start - began), *percentiles, min(answers), max(answers)]
+    return [len(taken) / (start - began), min(answers), max(answers), *taken]
 
 
 if __name__ == "__main__":

@@ -9,18 +9,26 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 Step = Callable[[], float]
 _MPS_ENABLED = 133
 
 
-def line() -> Step:
-    """A small CRNN on eight text lines."""
+def crnn() -> Callable[[Any], Any]:
+    """A small network for text lines that are 48 pixels high."""
+    from torch import nn
+
     layers = [nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
     layers += [nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
     features, lstm = nn.Sequential(*layers).cuda(), nn.LSTM(64 * 12, 200, 2, bidirectional=True).cuda()
-    lines = torch.randn(8, 1, 48, 800).cuda()
-    return lambda: lstm(features(lines).permute(3, 0, 1, 2).flatten(2))[0].abs().mean().item()
+    return lambda lines: lstm(features(lines).permute(3, 0, 1, 2).flatten(2))[0]
+
+
+def line() -> Step:
+    """A small CRNN on eight text lines."""
+    model, lines = crnn(), torch.randn(8, 1, 48, 800).cuda()
+    return lambda: model(lines).abs().mean().item()
 
 
 def page() -> Step:
@@ -52,7 +60,8 @@ def trocr() -> Step:
     config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
         transformers.ViTConfig(image_size=384), transformers.TrOCRConfig(cross_attention_hidden_size=768)
     )
-    model = transformers.VisionEncoderDecoderModel(config).half().eval().cuda()
+    with torch.device("cuda"):
+        model = transformers.VisionEncoderDecoderModel(config).half().eval()
     lines = torch.randn(8, 3, 384, 384).half().cuda()
     options = {"min_new_tokens": 12, "max_new_tokens": 12, "decoder_start_token_id": 2, "pad_token_id": 1}
     return lambda: float(model.generate(lines, **options).sum().item())
@@ -85,7 +94,6 @@ def serve(step: Step) -> None:
 if __name__ == "__main__":
     if sys.argv[1] != "driver":
         import torch
-        from torch import nn
 
         torch.manual_seed(0)
         torch.set_num_threads(1)
