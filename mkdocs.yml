@@ -46,8 +46,13 @@ nav:
       - commands.md
       - settings.md
       - python.md
+      - pytest.md
+      - batch-lists.md
+      - compose.md
       - formats.md
       - placement.md
+      - learning.md
+      - swapping.md
       - host-memory.md
       - frameworks.md
       - Changelog: checkout/CHANGELOG.md
