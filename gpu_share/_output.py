@@ -85,6 +85,12 @@ def is_printable(character: str) -> bool:
     return character.isprintable() or unicodedata.category(character) == "Zs" or character in "\u200c\u200d"
 
 
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """A list that is short enough for a message, and says how many it leaves out."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown
+
+
 def table_lines(headings: Sequence[str], rows: Sequence[Sequence[str]], encoding: str) -> list[str]:
     """The headings' line, then one for each row. A heading that ends in `>` is aligned right.
 

@@ -11,6 +11,7 @@ from gpu_share._errors import GpuShareError, SettingsError
 from gpu_share._job.batches import BatchState
 from gpu_share._ledger import Ledger
 from gpu_share._ledger.record import user_name
+from gpu_share._output import first_few
 
 
 class Chosen(NamedTuple):
@@ -56,7 +57,7 @@ def by_id(known: Sequence[KnownJob | KnownBatch], given: str) -> KnownJob | Know
     if not found:
         raise SettingsError(f"no job's ID begins with {given[:64]!r}; see gpu-share status")
     if found[1:]:
-        some = ", ".join(each.id for each in found[:5]) + (", ..." if found[5:] else "")
+        some = first_few([each.id for each in found])
         raise SettingsError(f"{len(found)} IDs begin with {given!r} ({some}); write more of one")
     (one,) = found
     if one.uid != os.geteuid():

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpu_share import _settings
+from gpu_share._output import first_few
 from gpu_share._page.limits import MISTAKE, Bound, Limits, Rule, spell_amount, spell_limit
 from gpu_share._settings import Settings, auto, values
 from gpu_share._sizes import parse_size
@@ -61,8 +62,7 @@ def against_uncapped_programs(own: Sequence[Rule]) -> list[Rule]:
         return []
     why = (
         "GPU_SHARE_STRICT forbids a program without a cap, and this one has no override. There are overrides for "
-        f"{', '.join(capped[:5])}{' and more' * bool(capped[5:])}. Add one, or set GPU_SHARE_MEMORY_LIMIT for all "
-        "other programs"
+        f"{first_few(capped)}. Add one, or set GPU_SHARE_MEMORY_LIMIT for all other programs"
     )
     # Both rank below every setting, and the rules for single programs rank higher.
     return [

@@ -16,6 +16,7 @@ from gpu_share._ledger.record import CancelledError, LedgerError, LedgerRecord, 
 from gpu_share._ledger.space import Space
 from gpu_share._log import log
 from gpu_share._os.descriptors import write
+from gpu_share._output import first_few
 from gpu_share._sizes import mib
 
 # The memory of a job that has just ended lingers, and looks for a moment as if it were outside the ledger.
@@ -259,9 +260,7 @@ class RoomWaiter(abc.ABC, Generic[_Granted]):
     def _name_overdue(self, overdue: Sequence[Entry]) -> None:
         if not overdue:
             return
-        names = ", ".join(map(_debtor, overdue[:_MOST_NAMED])) + (
-            " and more" if overdue[_MOST_NAMED:] else ""
-        )
+        names = first_few([_debtor(each) for each in overdue], _MOST_NAMED)
         self.reason += f", and these borrowers cannot repay: {names}"
         if time.monotonic() - self._began >= _COMPLAINT_SECONDS:
             self.complaint = (

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gpu_share import _refusal
-from gpu_share._output import printable
+from gpu_share._output import first_few, printable
 from gpu_share._profiling import advice
 from gpu_share._profiling.record import ProfileRecord
 from gpu_share._profiling.record_file import plain
@@ -104,7 +104,7 @@ def _notes_on_programs(record: ProfileRecord, programs: list[advice.Program]) ->
     found = []
     if taken := [program.name for program in programs if program.basis == advice.DRIVER]:
         found.append(
-            f"The cap for {', '.join(taken[:5])} may be more than is needed. It comes from the peak, which "
+            f"The cap for {first_few(taken)} may be more than is needed. It comes from the peak, which "
             "includes any cache, since no PyTorch, TensorFlow or JAX in it said how much was really in use. "
             "That is also why Needed is empty."
         )
@@ -115,7 +115,7 @@ def _notes_on_programs(record: ProfileRecord, programs: list[advice.Program]) ->
         )
     if growing := [name for name, each in record.programs().items() if advice.needs_one_region(each)]:
         found.append(
-            f"The cap for {', '.join(growing[:5])} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
+            f"The cap for {first_few(growing)} assumes GPU_SHARE_ALLOW_GROWTH=false, since TensorFlow and JAX "
             "waste room when they grow. --verify and --write-env set it."
         )
     if record.tensors_asked and not tensor_results(record):

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from gpu_share import _env, _process
 from gpu_share._env import PREFIX
 from gpu_share._errors import OversubscriptionError, SettingsError
+from gpu_share._output import first_few
 from gpu_share._settings import auto, values
 from gpu_share._settings.env_file import EXPANDED
 from gpu_share._settings.layers import RANKS, Given, Layer, Layers, check_name, gather
@@ -234,7 +235,7 @@ def unused_overrides(settings: Settings) -> Iterator[str]:
         if lost and field not in layers.flags:
             yield (
                 f"{_quote(field, plain)} wins over the file, so these programs' overrides in {layers.file_path} are "
-                f"not used: {', '.join(key.partition('__')[2] for key in lost[:5])}{' and more' * bool(lost[5:])}; "
+                f"not used: {first_few([key.partition('__')[2] for key in lost])}; "
                 "unset the variable, or move it into the file"
             )
 

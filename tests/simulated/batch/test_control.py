@@ -5,26 +5,18 @@ import os
 import shutil
 import signal
 import sys
-import time
 
 import pytest
 
 from gpu_share._control import batches as known_batches
 from gpu_share._ledger import Ledger
 from support.batch.jobs import await_file, until
+from support.ledger.site import eventually
 
 
 def gated(name):
     """A job that says when it has started, and ends when it is told to."""
     return f"touch {name}.up; {until(f'{name}.go')}"
-
-
-def eventually(look):
-    deadline = time.monotonic() + 120
-    while not (found := look()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def seen(at, **wanted):

@@ -29,7 +29,7 @@ def tenant(uses):
     return [sys.executable, "-S", "-c", TENANT, str(uses)]
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=120):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
