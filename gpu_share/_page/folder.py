@@ -178,8 +178,12 @@ def _sweep(root: str) -> None:
         _swept.add(root)
         _make_own(root)
         with contextlib.suppress(OSError), os.scandir(root) as found:
-            before = time.time() - _YOUNG_SECONDS
-            pages = (
-                entry for entry in found if entry.is_dir(follow_symlinks=False) and "." in entry.name[16:17]
-            )
-            remove_unused([entry.path for entry in pages if entry.stat().st_mtime < before])
+            remove_unused([entry.path for entry in found if _is_old_page(entry)])
+
+
+def _is_old_page(entry: os.DirEntry[str]) -> bool:
+    try:
+        is_page = entry.is_dir(follow_symlinks=False) and "." in entry.name[16:17]
+        return is_page and entry.stat().st_mtime < time.time() - _YOUNG_SECONDS
+    except FileNotFoundError:  # its job has just ended
+        return False

@@ -1,5 +1,6 @@
 """What a job needs in order to stay held is brought back, or its loss is said."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from gpu_share._os import proc
+from gpu_share._page import folder
 from gpu_share._supervisor import lock
 from support.job.desk import DRIVER, GIB_2, LENIENT
-from support.ledger.site import eventually
+from support.ledger.site import eventually, kill_group
 
 WAITS = "import sys, gpu_share; gpu_share.apply(); print(flush=True); sys.stdin.read()"
 
@@ -63,15 +66,43 @@ def test_a_page_lasts_as_long_as_the_jobs_last_process_and_no_longer(desk):
 
 
 def test_the_page_of_a_killed_job_is_swept_and_that_of_a_living_one_is_not(desk):
-    killed, living = (desk.start_shell("echo $_GPU_SHARE_JOB; exec cat") for _ in range(2))
-    pages = [Path(job.stdout.readline().strip()) for job in (killed, living)]
-    os.killpg(killed.pid, signal.SIGKILL)
+    killed, living = (desk.start_shell("echo $_GPU_SHARE_JOB; echo $$; exec cat") for _ in range(2))
+    left, used = (Path(job.stdout.readline().strip()) for job in (killed, living))
+    program = int(killed.stdout.readline())
+    # The supervisor would remove the page itself, so it dies first. A stopped launcher cannot replace it.
+    supervisor = eventually(lambda: lock.holder(left))
+    os.killpg(killed.pid, signal.SIGSTOP)
+    os.kill(supervisor.pid, signal.SIGKILL)
+    kill_group(killed)
     living.kill()  # its launcher alone
-    for job, page in zip((killed, living), pages, strict=True):
-        job.wait()
+    living.wait()
+    eventually(lambda: not (proc.process(program) or proc.process(supervisor.pid) or folder.is_held(left)))
+    eventually(lambda: lock.holder(used))
+    for page in (left, used):
         os.utime(page, (0, 0))
     desk.shell("true")
-    assert [page.exists() for page in pages] == [False, True]
+    eventually(lambda: not left.exists(), 10)  # another test's job may be the one that is removing it
+    assert used.exists()
+
+
+def test_a_job_that_ends_during_a_sweep_does_not_stop_it(tmp_path, monkeypatch):
+    root = tmp_path / "jobs"
+    root.mkdir(0o700)
+    ending, left = (root / f"{folder.new_job_id()}.secret" for _ in range(2))
+    for page in (ending, left):
+        page.mkdir()
+    os.utime(left, (0, 0))
+    scandir = os.scandir
+
+    def list_and_lose_one(path):
+        monkeypatch.undo()
+        entries = list(scandir(path))
+        ending.rmdir()
+        return contextlib.nullcontext(entries)
+
+    monkeypatch.setattr(os, "scandir", list_and_lose_one)
+    folder._sweep(str(root))
+    assert not left.exists()
 
 
 @pytest.mark.parametrize(("env", "output"), [(LENIENT, "ran\n"), ({}, "")])
