@@ -227,7 +227,12 @@ class Growth(RoomWaiter[Mapping[str, int]]):
         self._hurries_until = 0.0
         self._granted: Mapping[str, int] | None = None
         self._last_possible = self._last_seen = self._last_safe = time.monotonic()
-        self._bursts = Bursts(wanted.request, wanted.limit)
+        self._sizes, self._bursts = wanted.sizes, Bursts(wanted.request, wanted.limit)
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        """Wait for other sizes on the same cards, without losing the place in the queue."""
+        self._sizes, self._next_look = dict(sizes), 0
+        self._last_possible = time.monotonic()
 
     def poll(self, patience: float | None = None, deadline: float = math.inf) -> Mapping[str, int] | None:
         """The sizes now held, once the job has them."""
@@ -239,7 +244,8 @@ class Growth(RoomWaiter[Mapping[str, int]]):
             self._wait_for_own_record()
             return None
         self._last_seen = time.monotonic()
-        job = replace(self._in_line(entries), parent=scope.parent_of(held, entries), priority=held.priority)
+        parent = scope.parent_of(held, entries)
+        job = replace(self._in_line(entries), sizes=self._sizes, parent=parent, priority=held.priority)
         spaces = scope.spaces(self._cards.values(), entries, job.parent, None if job.optional else job.grows)
         if problem := self._too_large(job, spaces):
             raise NoRoomError(problem)

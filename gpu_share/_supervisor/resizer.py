@@ -217,11 +217,16 @@ class Resizer:
         sizes, restoring = claims.sizes(members, terms, waking), claims.to_restore(waking, terms)
         bursts = claims.bursts(members, terms, waking)
         if (sizes, bursts) != (wait.sizes, wait.bursts) or not wait.queue:
-            wait.leave_queue()
             held = lease.record
             if not restoring and claims.covers(held.sizes, sizes) and bursts.are_within(held):
                 return True
-            wait.sizes, wait.bursts, wait.queue = sizes, bursts, lease.grow(sizes, bursts=bursts)
+            if isinstance(wait.queue, Growth) and (sizes.keys(), bursts) == (wait.sizes.keys(), wait.bursts):
+                # A borrower asks for less once it has to wait. If it left the queue for that, others could pass.
+                wait.queue.resize(sizes)
+            else:
+                wait.leave_queue()
+                wait.queue = lease.grow(sizes, bursts=bursts)
+            wait.sizes, wait.bursts = sizes, bursts
         assert isinstance(wait.queue, Growth)
         wait.queue.restoring = restoring
         is_swapped = any(member.swaps and member.parked for member in waking)

@@ -35,6 +35,17 @@ def test_a_resting_job_gives_its_room_and_waits_for_all_of_it(books, card):
     assert [entry.record.state for entry in books.ledger.entries()] == ["working"]
 
 
+def test_a_waiter_that_asks_for_less_keeps_its_place(books, card):
+    first, second, other = books.lease(1), books.lease(1), books.reserve(5)
+    early, late = books.grow(first, 7), books.grow(second, 6)
+    assert (early.poll(), late.poll()) == (None, None)
+    early.resize({card: 6 * GIB})
+    assert early.poll() is None
+    other.release()
+    assert late.poll() is None
+    assert early.poll() == {card: 6 * GIB}
+
+
 def test_settling_never_takes_room(books, card):
     held = books.lease(2)
     books.rest(held, 3)
