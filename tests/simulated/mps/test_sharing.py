@@ -113,7 +113,7 @@ def test_set_gives_a_request_to_a_client_on_a_card_in_exclusive_mode(mps_floor):
     floor.variables |= floor.mps.start_by_hand()
     floor.client(memory="2GiB")
     floor.command("set", only_job(floor), "--request", "512MiB")
-    assert floor.status()["jobs"][0]["cards"][0]["request"] == 512 << 20
+    eventually(lambda: floor.status()["jobs"][0]["cards"][0].get("request") == 512 << 20)
 
 
 def test_set_changes_the_reservation_of_a_client_on_a_card_in_exclusive_mode(mps_floor):
