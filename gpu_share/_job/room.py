@@ -1,11 +1,14 @@
 """The most that a job could be given."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gpu_share import _devices, _ledger
+from gpu_share._devices import Card
 from gpu_share._job.spec import JobSpec
 from gpu_share._ledger import usage
+from gpu_share._ledger.folder import Entry
+from gpu_share._ledger.space import Space
 from gpu_share._os.mps import SERVER_MEMORY
 from gpu_share._sizes import MIB
 
@@ -37,7 +40,7 @@ def most(spec: JobSpec, own: Collection[str] = ()) -> MostRoom | None:
         if around:
             rooms.append(MostRoom(around.get(card.uuid, 0), card.total, around.get(card.uuid, 0)))
             continue
-        space = usage.survey(card, entries).space
+        space = _steady_space(ledger, card, entries)
         ours = sum(entry.record.sizes.get(card.uuid, 0) for entry in entries if entry.name in own)
         size = space.total - space.outside
         now = min(size, space.room + ours) - (_LEEWAY if space.outside else 0)
@@ -48,3 +51,15 @@ def most(spec: JobSpec, own: Collection[str] = ()) -> MostRoom | None:
     # A job on several cards has the same cap on each.
     at = min(spec.gpus, len(rooms))
     return sorted(rooms)[-at]._replace(now=sorted(room.now for room in rooms)[-at])
+
+
+def _steady_space(ledger: _ledger.Ledger, card: Card, entries: Sequence[Entry]) -> Space:
+    """The memory of a job that starts or ends during a reading looks as if it were outside the ledger.
+
+    A waiter soon looks again, but a cap is chosen only once. So this takes the middle one of three readings.
+    """
+    first = usage.survey(card, entries).space
+    if not first.outside:
+        return first
+    later = (usage.survey(card, ledger.entries()).space for _ in range(2))
+    return sorted([first, *later], key=lambda space: space.outside)[1]

@@ -16,6 +16,7 @@ from gpu_share._ledger.space import Space
 from gpu_share._os import proc
 
 _REPORT_LIFE_NS = 3_000_000_000
+_MOST_READINGS = 3
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,7 @@ class Survey:
 def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     """Measure a card."""
     holders = [entry for entry in entries if entry.record.held and card.uuid in entry.record.sizes]
-    processes, memory = _devices.process_memory(card), _devices.memory(card)
-    in_use = _less_bookkeeping(memory.used, processes or {}) if memory else 0
+    processes, in_use = _read(card)
     seen = measure(holders, processes, in_use)
     used = {entry.name: seen.get(entry.name, _reported(entry, card)) for entry in holders}
     # A nested job is part of its parent's reservation.
@@ -40,6 +40,21 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
     newest = max((entry.record for entry in outermost), key=lambda job: job.since, default=None)
     space = account(card.total or 0, in_use, holdings, newest.outside.get(card.uuid, 0) if newest else 0)
     return Survey(replace(space, jobs=len(outermost), group=card.vendor), used)
+
+
+def _read(card: Card) -> tuple[Mapping[int, int] | None, int]:
+    """Each process's use, and the card's.
+
+    The driver tells them in two calls. Memory that a job takes or frees in between would be put down to programs
+    outside the ledger. So the card is read again if its processes have changed meanwhile.
+    """
+    processes = _devices.process_memory(card)
+    for _ in range(_MOST_READINGS):
+        memory = _devices.memory(card)
+        before, processes = processes, _devices.process_memory(card)
+        if processes == before:
+            break
+    return processes, _less_bookkeeping(memory.used, processes or {}) if memory else 0
 
 
 def measure(holders: Sequence[Entry], processes: Mapping[int, int] | None, in_use: int) -> dict[str, int]:
