@@ -3,6 +3,8 @@
 import select
 import sys
 
+import pytest
+
 from rig import build
 from rig.worker import Worker
 from support.ledger.site import GPU_SHARE, eventually, tenant
@@ -168,3 +170,24 @@ def test_a_job_that_waits_can_still_be_parked_after_another_threads_call(floor):
     ends(other)
 
     assert [server.answer() for server in servers] == ["work"] * 2
+
+
+@pytest.mark.parametrize("flags", [(), ("--request", "2GiB")], ids=["whole cap", "request"])
+def test_a_job_that_waits_to_load_a_kernel_can_be_parked_for_one_ahead_of_it(floor, flags):
+    site = floor()
+    launcher = [*GPU_SHARE, "run", "--memory", "3GiB", "--idle", "park", *flags, "--"]
+    worker = site.gpu.worker(*launcher, env=site.variables | SOON)
+    pid = worker.ask("pid")
+    worker.ask("keep 700")
+    site.reaches(("resting", 1002))
+    other = site.hold("2GiB")
+    worker.send("launch 1")
+    hears(worker.process, "waiting for")
+
+    urgent = site.queue("2GiB", "--priority", "1")
+
+    eventually(lambda: site.gpu.checkpointed() == {pid}, 20)
+    assert urgent.stdout.readline()
+    for job in (other, urgent):
+        job.communicate(timeout=60)
+    assert (worker.answer(), site.gpu.events("blocked")) == ("ok 0", [])

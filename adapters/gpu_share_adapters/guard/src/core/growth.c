@@ -13,7 +13,8 @@ int growth_begin(Growth *growth, Bytes needed, bool is_unknown) {
   Device *device = device_lock(driver_device());
   if (!device) return SUCCESS;
   if (!device_is_capped(device)) return device_unlock_with(device, SUCCESS);
-  if (!room_covers_growth(device, needed) && !room_await(device, needed, false)) return device_unlock_with(device, budget_refuse(device));
+  bool may_park = needed > 0; /* a caller that needs nothing may call the driver even after a refusal */
+  if (!room_covers_growth(device, needed) && !room_await(device, needed, may_park)) return device_unlock_with(device, budget_refuse(device));
   measure_all(device);
   if (is_unknown) budget_make_room(device, measure_large_load(device));
   if (needed && !budget_claim(device, needed)) return device_unlock_with(device, budget_refuse(device));
