@@ -172,13 +172,10 @@ def test_a_job_that_waits_can_still_be_parked_after_another_threads_call(floor):
     assert [server.answer() for server in servers] == ["work"] * 2
 
 
-@pytest.mark.parametrize("flags", [(), ("--request", "2GiB")], ids=["whole cap", "request"])
-def test_a_job_that_waits_to_load_a_kernel_can_be_parked_for_one_ahead_of_it(floor, flags):
+@pytest.mark.parametrize("env", [{}, {"GPU_SHARE_MEMORY_REQUEST": "2GiB"}], ids=["whole cap", "request"])
+def test_a_job_that_waits_to_load_a_kernel_can_be_parked_for_one_ahead_of_it(floor, env):
     site = floor()
-    launcher = [*GPU_SHARE, "run", "--memory", "3GiB", "--idle", "park", *flags, "--"]
-    worker = site.gpu.worker(*launcher, env=site.variables | SOON)
-    pid = worker.ask("pid")
-    worker.ask("keep 700")
+    worker = site.worker("3GiB", "park", keeps=700, env=env)
     site.reaches(("resting", 1002))
     other = site.hold("2GiB")
     worker.send("launch 1")
@@ -186,7 +183,7 @@ def test_a_job_that_waits_to_load_a_kernel_can_be_parked_for_one_ahead_of_it(flo
 
     urgent = site.queue("2GiB", "--priority", "1")
 
-    eventually(lambda: site.gpu.checkpointed() == {pid}, 20)
+    eventually(lambda: site.gpu.checkpointed() == {worker.pid}, 20)
     assert urgent.stdout.readline()
     for job in (other, urgent):
         job.communicate(timeout=60)
