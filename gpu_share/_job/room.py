@@ -54,9 +54,10 @@ def most(spec: JobSpec, own: Collection[str] = ()) -> MostRoom | None:
 
 
 def _steady_space(ledger: _ledger.Ledger, card: Card, entries: Sequence[Entry]) -> Space:
-    """The memory of a job that starts or ends during a reading looks as if it were outside the ledger.
+    """Measure the card. If it seems to hold memory outside the ledger, use the median of three measurements.
 
-    A waiter soon looks again, but a cap is chosen only once. So this takes the middle one of three readings.
+    A job that starts or ends during a measurement can be mistaken for a program outside the ledger. A waiting job
+    soon measures again, but a cap is chosen only once, so one wrong measurement would leave it too small.
     """
     first = usage.survey(card, entries).space
     if not first.outside:

@@ -43,10 +43,10 @@ def survey(card: Card, entries: Sequence[Entry]) -> Survey:
 
 
 def _read(card: Card) -> tuple[Mapping[int, int] | None, int]:
-    """Each process's use, and the card's.
+    """The bytes that each process uses, and the bytes in use on the whole card.
 
-    The driver tells them in two calls. Memory that a job takes or frees in between would be put down to programs
-    outside the ledger. So the card is read again if its processes have changed meanwhile.
+    These come from two driver calls. If a job takes or frees memory between them, the difference looks like a program
+    outside the ledger. So the card is read again if any process's use has changed meanwhile.
     """
     processes = _devices.process_memory(card)
     for _ in range(_MOST_READINGS):

@@ -1,4 +1,4 @@
-"""What jobs do while a card is being read is not put down to programs outside the ledger."""
+"""A job whose memory changes while the card is measured is not mistaken for a program outside the ledger."""
 
 import os
 
