@@ -81,11 +81,12 @@ def test_a_step_with_an_override_reserves_its_own_for_as_long_as_it_runs(floor):
 def test_two_jobs_that_each_wait_to_grow_fail_one_wait(floor):
     site = floor([8192])
     servers = [site.gpu.start([sys.executable, "-c", FORKS], env=site.variables | RESERVES) for _ in range(2)]
-    for _ in range(2):
-        for server in servers:
-            tell(server, "fork")
-    for server in servers:
+    for server in servers:  # each must hold its first cap, or the quicker one would get room for two
+        tell(server, "fork")
         assert server.stdout.readline() == "started\n"
+
+    for server in servers:
+        tell(server, "fork")
 
     loser = eventually(lambda: select.select([each.stdout for each in servers], [], [], 0)[0])[0]
 
