@@ -189,3 +189,64 @@ def test_a_job_that_waits_to_load_a_kernel_can_be_parked_for_one_ahead_of_it(flo
     for job in (other, urgent):
         job.communicate(timeout=60)
     assert (worker.answer(), site.gpu.events("blocked")) == ("ok 0", [])
+
+
+NEEDS_ROOM = """
+import threading, time
+from rig import cuda
+def load(): cuda.kernel()
+def allocate_while_a_thread_is_in_a_call():
+    threading.Thread(target=run_kernel).start()
+    time.sleep(0.02)
+    cuda.allocate(100)
+def run_kernel(): cuda.start(); cuda.launch(slow); cuda.synchronize()
+cuda.start()
+cuda.allocate(700)
+slow = cuda.kernel(ms=500)
+run_kernel()
+print("ready", flush=True)
+work = globals()[input()]
+try:
+    work()
+    print("worked", flush=True)
+except cuda.OutOfMemoryError:
+    print("refused", flush=True)
+input()
+"""
+
+
+def start_resting(site, **variables):
+    launcher = [*GPU_SHARE, "run", "--memory", "3GiB", "--idle", "park", sys.executable, "-c"]
+    job = site.gpu.start([*launcher, NEEDS_ROOM], env=site.variables | SOON | variables)
+    assert job.stdout.readline() == "ready\n"
+    eventually(lambda: any(each.parkable for each in site.records()), 30)
+    return job
+
+
+@pytest.mark.parametrize("work", ["load", "allocate_while_a_thread_is_in_a_call"])
+def test_a_job_that_waits_does_not_keep_its_room_from_one_ahead_of_it(floor, work):
+    site = floor()
+    job = start_resting(site)
+    other = site.hold("2GiB")
+    tell(job, work)
+    hears(job, "waiting for")
+
+    urgent = site.queue("2GiB", "--priority", "1")
+
+    eventually(site.gpu.checkpointed, 20)
+    assert urgent.stdout.readline()
+    for each in (other, urgent):
+        each.communicate(timeout=60)
+    assert (job.stdout.readline(), site.gpu.events("blocked")) == ("worked\n", [])
+
+
+def test_a_library_is_refused_if_the_job_was_parked_while_it_waited_in_vain(floor):
+    site = floor()
+    job = start_resting(site, GPU_SHARE_RESERVE_TIMEOUT="20s")
+    site.hold("2GiB")
+    tell(job, "load")
+    hears(job, "waiting for")
+
+    assert site.queue("2GiB", "--priority", "1").stdout.readline()
+
+    assert (job.stdout.readline(), site.gpu.events("blocked")) == ("refused\n", [])

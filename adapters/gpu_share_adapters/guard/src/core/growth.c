@@ -13,10 +13,7 @@ int growth_begin(Growth *growth, Bytes needed, bool is_unknown) {
   Device *device = device_lock(driver_device());
   if (!device) return SUCCESS;
   if (!device_is_capped(device)) return device_unlock_with(device, SUCCESS);
-  /* A driver call blocks for ever in a parked process. LOAD_LIBRARY passes a `needed` of 0, and calls the driver even
-   * if this wait fails, so its process must not be parked here. */
-  bool may_park = needed > 0;
-  if (!room_covers_growth(device, needed) && !room_await(device, needed, may_park)) return device_unlock_with(device, budget_refuse(device));
+  if (!room_covers_growth(device, needed) && !room_await(device, needed, true)) return device_unlock_with(device, budget_refuse(device));
   measure_all(device);
   if (is_unknown) budget_make_room(device, measure_large_load(device));
   if (needed && !budget_claim(device, needed)) return device_unlock_with(device, budget_refuse(device));

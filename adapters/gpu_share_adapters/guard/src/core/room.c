@@ -328,6 +328,7 @@ bool room_await(Device *device, Bytes size, bool may_park) {
   if (steps_out) activity_leave(activity_caller());
   waiting_mark = activity_mark();
   if (!parked) idle_since = steps_out && !activity_since(waiting_mark) && now() >= awake_until ? wall_time() : 0;
+  if (!idle_since) is_idle = false; /* so that the attendant goes on looking for a pause */
   bool reserved = wait_until(is_reserved, device);
   if (steps_out) activity_come_back(activity_caller());
   unlock(ROOM_LOCK);

@@ -2,6 +2,7 @@
 #include "core/buffers.h"
 #include "core/growth.h"
 #include "core/kernels.h"
+#include "core/room.h"
 #include "core/table.h"
 #include "hooks/hooks.h"
 #include "platform/image.h"
@@ -60,10 +61,12 @@ static int library_loaded(const Growth *growth, int result, const Handle *librar
   return result;
 }
 
-/* Only under CUDA_MODULE_LOADING=EAGER do these two calls put anything on the card. */
+/* Only under CUDA_MODULE_LOADING=EAGER do these two calls put anything on the card, so they go on without room.
+ * But if the process was parked while it waited in vain, the driver's call would block for ever. */
 #define LOAD_LIBRARY(image, call, source) \
   Growth growth; \
-  growth_begin(&growth, 0, true); \
+  int refusal = growth_begin(&growth, 0, true); \
+  if (refusal && room_is_parked()) return refusal; \
   return library_loaded(&growth, call(library, source, options, values, count, own_options, own_values, own_count), library, image)
 #define OPTIONS int *options, void **values, unsigned count, int *own_options, void **own_values, unsigned own_count
 
