@@ -134,9 +134,10 @@ def test_short_kernels_are_queued_behind_a_long_one_without_waiting_for_it(floor
     with having_worked(site, 5, time.time_ns() + 10**9):
         assert job.comes_to_be_held()
         job.comes_to_be_free()
-        job("[(launch(20), launch()) for _ in range(30)], cuda.synchronize()")  # shows how long they take
-        queued = "cuda.synchronize(), launch(200), [launch() for _ in range(6)], backlog()"
-        assert int(job(f"max(({queued})[-1] for _ in range(3))")) > 0
+        # Only some short launches are timed, so it may take several rounds to correct a wrong time.
+        timed = "[(launch(20), launch()) for _ in range(30)], cuda.synchronize()"
+        queued = "launch(200), [launch() for _ in range(6)], backlog()"
+        eventually(lambda: int(job(f"({timed}, {queued})[-1]")) > 0, 60)
 
 
 def test_a_job_that_has_long_been_quiet_leaves_the_queue_alone(floor):
