@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Sequence
 from typing import NoReturn
 
 from gpu_share import _env, _refusal
@@ -52,10 +53,22 @@ def _slim(job: RunningJob) -> None:
         return
     if job.signals.interrupted_by:  # the job is about to end
         return
+    import tempfile
+
+    # The job's folder may be removed at any moment, and then we must still be able to put it back.
+    with tempfile.TemporaryFile(dir=os.path.dirname(job.page.folder)) as saved:
+        saved.write(job.page.saved())
+        saved.seek(0)
+        _become(command, job, saved.fileno())
+
+
+def _become(command: Sequence[str], job: RunningJob, saved_page: int) -> NoReturn:
+    assert job.page
+    assert job.supervisor
     held = job.reservation.descriptors if job.reservation else ()
     state = {
         "description": job.description.encode(),
-        "page": [job.page.folder, job.page.descriptor],
+        "page": [job.page.folder, job.page.descriptor, saved_page],
         "record": job.record and [job.record.path, job.record.descriptor],
         "supervisor": job.supervisor.connection,
         "held": held,
@@ -64,7 +77,7 @@ def _slim(job: RunningJob) -> None:
         "log_level": log.level,
     }
     record = [job.record.descriptor] if job.record else []
-    for descriptor in (job.page.descriptor, *job.supervisor.connection[1:], *held, *record):
+    for descriptor in (job.page.descriptor, saved_page, *job.supervisor.connection[1:], *held, *record):
         os.set_inheritable(descriptor, True)
     # Our own words stay on the command line, so that `pgrep -f "gpu-share run"` still finds us.
     os.execve(command[0], [*command, *sys.orig_argv[1:]], {**os.environ, _env.LAUNCHER: json.dumps(state)})
@@ -76,10 +89,9 @@ def main(*_: str) -> NoReturn:
     with contextlib.suppress(OSError), open("/proc/self/comm", "wb") as file:
         file.write(os.fsencode(state["name"]))
     log.setLevel(state["log_level"])
-    page = None
-    with contextlib.suppress(OSError, ValueError):  # without its folder, the job's status is still passed on
-        page = Page(*state["page"])
-        page.keep()
+    folder, descriptor, saved_page = state["page"]
+    with open(saved_page, "rb") as saved:
+        page = Page(folder, descriptor, saved.read())
     job = RunningJob(
         description.decode(state["description"]),
         page,

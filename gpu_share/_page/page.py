@@ -1,6 +1,7 @@
 """One open control page."""
 
 import contextlib
+import marshal
 import mmap
 import os
 import time
@@ -17,16 +18,19 @@ from gpu_share._page.members import RefusalSizes, Totals
 
 
 class Page:
-    """Holding it open keeps it from being tidied away. Raises OSError or ValueError if it cannot be read."""
+    """Holding it open keeps it from being tidied away. Raises OSError or ValueError if it cannot be read.
 
-    def __init__(self, folder: str, descriptor: int | None = None) -> None:
+    With what an earlier `Page` has `saved`, the folder is not read, and need not be there.
+    """
+
+    def __init__(self, folder: str, descriptor: int | None = None, saved: bytes = b"") -> None:
         self.folder = folder
         self.descriptor = self._open_members() if descriptor is None else descriptor
         self._mapping: mmap.mmap | None = None
         self._identity = os.fstat(self.descriptor)
         self._kept: dict[str, files.Entry] = {}
         try:
-            self._generation, self._limits = self.generation, self._read()
+            self._generation, self._limits = self._recall(saved) if saved else (self.generation, self._read())
         except BaseException:
             self.close()
             raise
@@ -114,7 +118,15 @@ class Page:
 
     def keep(self) -> None:
         """Remember the folder's content, so that `restore` can bring it back."""
-        self._kept = files.snapshot(self.folder, but=(MEMBERS, LIMITS, SUPERVISOR_LOCK))
+        self._kept = self._snapshot()
+
+    def saved(self) -> bytes:
+        """All that `restore` needs, for the program that this process is about to become."""
+        limits, entries = text.encode(self.limits), dict(self._kept)
+        with contextlib.suppress(OSError):
+            entries.update(self._snapshot())
+        kept = {name: each.target if isinstance(each, files.Link) else each for name, each in entries.items()}
+        return marshal.dumps((self._generation, limits, kept))
 
     def restore(self) -> bool:
         """Bring back what has been removed, and say whether there was any. Raises OSError."""
@@ -158,6 +170,16 @@ class Page:
         descriptor = out_of_the_way(os.open(self._path(MEMBERS), os.O_RDONLY | os.O_NONBLOCK))
         share_lock(descriptor)
         return descriptor
+
+    def _snapshot(self) -> dict[str, files.Entry]:
+        return files.snapshot(self.folder, but=(MEMBERS, LIMITS, SUPERVISOR_LOCK))
+
+    def _recall(self, saved: bytes) -> tuple[int, Limits]:
+        generation, limits, kept = marshal.loads(saved)
+        self._kept = {
+            name: files.Link(each) if isinstance(each, str) else each for name, each in kept.items()
+        }
+        return generation, text.decode(limits)
 
     def _read(self) -> Limits:
         with open(self._path(LIMITS), "rb") as file:

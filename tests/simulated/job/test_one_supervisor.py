@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -199,6 +201,22 @@ def test_a_launcher_that_has_shed_its_imports_still_ends_as_its_job_did(desk, en
     assert job.wait() == status
     assert [record["status"] for record in desk.jobs()] == [status]
     assert (desk.records(), Path(job.pages[-1]).exists()) == ([], False)
+
+
+def test_a_folder_that_is_removed_while_the_launcher_sheds_its_imports_comes_back_whole(desk):
+    job = start(desk, [*GPU_SHARE, "run", "--memory", "2GiB", "--"], {})
+    page = Path(job.pages[-1])
+    guard, limits = (page / "libcuda.so.1").read_bytes(), (page / "limits").read_bytes()
+    while "_job.launcher" not in Path(f"/proc/{job.pid}/cmdline").read_text():
+        time.sleep(0.001)  # the new Python takes longer than this to reach the folder
+    job.send_signal(signal.SIGSTOP)
+    os.kill(job.supervisor, signal.SIGKILL)
+    shutil.rmtree(page)
+
+    job.send_signal(signal.SIGCONT)
+
+    eventually(lambda: is_replaced(job), 30)
+    assert ((page / "libcuda.so.1").read_bytes(), (page / "limits").read_bytes()) == (guard, limits)
 
 
 def test_a_variable_on_a_batchs_line_is_on_no_command_line(desk):
