@@ -64,6 +64,7 @@ class _Test:
         if mark:
             self._marked.enter_context(runtime.tightened(mark.size, mark.source))
         self.meter = Meter(budget)
+        self._refusals_before = holdings.refusals()
 
     def recap(self, cap: Marker) -> None:
         self._note_starts()
@@ -72,12 +73,20 @@ class _Test:
         holdings.shed(self._budget)
         self._own.enter_context(runtime.tightened(cap.size, cap.source))
         self.meter.forget_samples()
+        self._refusals_before = holdings.refusals()
         self.check()
 
     def check(self) -> None:
         """Raise NotEnforcedError if a cap that this test asked for does not hold."""
         if self._budget.temporary_limit and (gaps := holdings.gaps(self._budget, self.meter.samples)):
             raise NotEnforcedError(f"{'; '.join(gaps)}. {_ADVICE if self._may_isolate else ''}".strip())
+
+    def refusal(self) -> str | None:
+        """A sentence for the report of a failure, if this test's own cap has refused it memory."""
+        size, source = self._budget.temporary_limit or (0, "")
+        if holdings.refusals() <= self._refusals_before or gpu_share.limit() != size:
+            return None
+        return f"The cap of {mib(size)} from {source} refused this test memory. If that is why it failed, raise it."
 
     def end(self) -> None:
         with self._marked, self._own:
@@ -194,8 +203,8 @@ class Capping:
             made.outcome = "failed"
         if made.failed and call.when == "setup" and self._fault:
             made.sections.append(("gpu-share", self._fault))
-        if made.failed and self._notes and call.excinfo and "gpu-share:" in str(call.excinfo.value):
-            made.sections.append(("gpu-share", "\n".join(self._notes)))
+        if made.failed and call.excinfo and (notes := self._notes_on(call.excinfo.value)):
+            made.sections.append(("gpu-share", notes))
         return made
 
     def pytest_sessionfinish(self) -> None:
@@ -204,6 +213,12 @@ class Capping:
             self._test = None
         if self._meter:
             self._meter.stop()
+
+    def _notes_on(self, error: BaseException) -> str | None:
+        """A framework's adapter has named the cap in the error already. Plain CUDA has not."""
+        if "gpu-share:" in str(error):
+            return "\n".join(self._notes)
+        return self._test.refusal() if self._test else None
 
     def _collect_garbage(self) -> None:
         """Free the tensors that an earlier test's traceback or cycles hold. That is slow, so it needs a reason."""

@@ -9,6 +9,7 @@ from gpu_share._devices import cuda_driver
 from gpu_share._inprocess import cards, pools
 from gpu_share._inprocess.process_budget import ProcessBudget
 from gpu_share._sizes import mib
+from gpu_share_adapters import guard
 
 
 def no_gpu() -> str | None:
@@ -29,6 +30,11 @@ def used(budget: ProcessBudget | None) -> dict[int, int | None]:
         if use or cuda_driver.has_context(device):
             uses[device] = use
     return uses
+
+
+def refusals() -> int:
+    """How often the guard has refused this process memory, on all GPUs."""
+    return sum(state.refusals for state in map(guard.state, range(cuda_driver.count() or 0)) if state)
 
 
 def forget_garbage() -> None:

@@ -237,3 +237,26 @@ def test_a_projects_own_gpu_memory_is_left_alone(simulate, tmp_path):
     result = Project(tmp_path, simulate(), test_it=code).run(env={"CUDA_VISIBLE_DEVICES": ""})
     result.assert_only(test_ours="skipped")
     assert len(result.cases) == 3
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_the_report_of_a_failure_names_the_marker_that_refused_it_memory(simulate, tmp_path, isolated):
+    code = f"""
+        @pytest.mark.gpu_memory("1GiB", isolated={isolated})
+        def test_refused():
+            cuda.start()
+            cuda.allocate(1500)
+
+        @pytest.mark.gpu_memory("2GiB")
+        def test_wrong():
+            assert False
+
+        @pytest.mark.gpu_memory("4GiB")
+        def test_refused_by_the_runs_cap():
+            cuda.start()
+            cuda.allocate(3500)
+    """
+    result = Project(tmp_path, simulate(), test_it=code).run("--gpu-memory", "3GiB")
+    assert set(result.outcomes.values()) == {"failed"}
+    assert result.output.count("refused this test memory") == 1
+    assert "The cap of 1,024 MiB from @pytest.mark.gpu_memory('1GiB') refused this test" in result.output
