@@ -22,8 +22,17 @@ OUTCOMES = (
 )
 #: How the source of a cap ends if it was changed while the job ran.
 BY_SET = " (from gpu-share set)"
-#: What a shell means by these exit statuses.
-STATUS_MEANINGS = {126: "a command was not executable", 127: "a command was not found"}
+#: What a shell means by these exit statuses. It reports a signal as 128 plus Linux's number for it.
+STATUS_MEANINGS = {
+    126: "a command was not executable",
+    127: "a command was not found",
+    132: "a command crashed with an illegal instruction",
+    134: "a command aborted",
+    135: "a command crashed with a bus error",
+    136: "a command crashed with an arithmetic error",
+    137: "a command was killed with SIGKILL",
+    139: "a command crashed with a segmentation fault",
+}
 
 _ASKED_TO_END = (
     -signal.SIGINT,

@@ -33,8 +33,8 @@ def full_card(page: Page) -> str:
         return ""
     asked, free = found
     wanted = mib(asked) if asked > 0 else "memory"
-    left = f", and only {mib(free)} was free" if free >= 0 else ""
-    return f"the card was full: the job asked for {wanted} within its cap{left}"
+    left = f", with only {mib(free)} free" if free >= 0 else ""
+    return f"the card was full when the job asked for {wanted}{left}"
 
 
 def if_failed(page: Page) -> list[str]:

@@ -18,7 +18,7 @@ cuda.allocate(7200)
 print("full", flush=True)
 sys.stdin.read()
 """
-FULL = "the card was full: the job asked for 1,200 MiB within its cap, and only 392 MiB was free"
+FULL = "the card was full when the job asked for 1,200 MiB, with only 392 MiB free"
 REFUSED = (
     "the job asked for 3,000 MiB while holding 300 MiB, and its cap is 2,048 MiB, "
     "set by GPU_SHARE_MEMORY_LIMIT=2GiB (from the environment)"
@@ -70,7 +70,7 @@ def test_a_job_that_was_killed_for_its_ram_shows_what_it_had(clerk):
 def test_a_card_without_room_for_a_context_is_full(clerk):
     crowd(clerk)
     clerk.gpu.start([sys.executable, "-c", CROWD.replace("7200", "300")]).stdout.readline()
-    assert "the card was full: the job asked for memory within its cap" in run_python(clerk, "").stderr
+    assert "the card was full when the job asked for memory" in run_python(clerk, "").stderr
 
 
 def test_a_batch_says_that_the_card_was_full(clerk):
@@ -105,6 +105,14 @@ def test_a_failed_line_of_a_batch_has_its_reason_and_its_log_in_the_history(cler
     assert clerk.jobs()[0]["log"] == line["log"]
     notes = clerk.command("history").stdout.splitlines()[2:]
     assert notes == ["    a command was not found", f"    log: {line['log']}"]
+
+
+def test_a_line_that_has_crashed_is_said_to_have(clerk):
+    (clerk.gpu.folder / "list").write_text("ulimit -c 0; sh -c 'kill -SEGV $$'; exit $?\n")
+    (line,) = json.loads(clerk.command("batch", "list", "--json", check=False).stdout)["jobs"]
+    assert line["reason"].startswith("exit status 139")
+    assert line["reason"].endswith("; a command crashed with a segmentation fault")
+    assert clerk.jobs()[0]["reason"] == "a command crashed with a segmentation fault"
 
 
 def test_the_history_tells_a_programs_cap_from_its_jobs(clerk):
