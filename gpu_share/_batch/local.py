@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpu_share import _devices, _ledger
-from gpu_share._batch import remains
+from gpu_share._batch import gate, remains
 from gpu_share._batch.executor import Attempt, AttemptEnding, RoundRobin
 from gpu_share._batch.plans import Ceiling, JobPlan
 from gpu_share._batch.reporting import StepReport
@@ -218,9 +218,10 @@ class LocalExecutor:
             if learned.FIRST_RUN in source:
                 log.info("%s: %s", attempt.job.program or "python", source)
         try:
-            argv = StepReport(attempt.log).command(attempt.job)
             self._supervisor = self._supervisor or SupervisorLink()
-            process = job.spawn(argv, folder=self._folder, batch=(self._supervisor, attempt.log))
+            with gate.closed(StepReport(attempt.log).command(attempt.job)) as (argv, descriptor):
+                batch = self._supervisor, attempt.log
+                process = job.spawn(argv, folder=self._folder, batch=batch, passes=[descriptor])
         except OSError as error:
             raise GpuShareError(f"cannot start the job on line {attempt.job.line}: {error}") from None
         self._running[attempt] = job

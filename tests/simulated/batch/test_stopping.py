@@ -6,8 +6,10 @@ import psutil
 import pytest
 
 from gpu_share._ledger.folder import Folder
+from gpu_share._os import proc
 from support.batch.jobs import await_file, has_ended, until
 from support.control.trainer import TRAIN, TRAINER
+from support.ledger.site import GPU_SHARE, eventually
 
 
 def announce(name, pid="$$"):
@@ -97,6 +99,26 @@ def test_resume_after_a_kill_skips_what_succeeded_and_never_runs_a_job_beside_it
     assert done.returncode == 0
     assert "3 succeeded, 1 skipped" in done.stdout
     assert at.read("ran") == ["first", "second", "stopped", "second", "third", "fourth"]
+
+
+def test_a_job_does_not_run_if_its_batch_is_killed_before_the_supervisor_knows_of_it(batches):
+    """Nothing would stop such a job, and a resumed batch would start it again beside itself."""
+    at = batches()
+    killed_at_the_handover = (
+        "import os, runpy\n"
+        "from gpu_share._job.running import RunningJob\n"
+        "def die(job): print(job.child.pid, flush=True); os.kill(os.getpid(), 9)\n"
+        "RunningJob.hand_to_supervisor = die\n"
+        "runpy.run_module('gpu_share', run_name='__main__')"
+    )
+    (at.folder / "list").write_text("echo once >> ran\n")
+    killed = at.gpu.run(
+        [sys.executable, "-c", killed_at_the_handover, "batch", "list"], env=at.variables, check=False
+    )
+    assert killed.returncode == -signal.SIGKILL
+    eventually(lambda: not proc.identity(int(killed.stdout)))
+    at.gpu.run([*GPU_SHARE, "batch", "list", "--resume"], env=at.variables)
+    assert at.read("ran") == ["once"]
 
 
 def test_a_parent_that_ignores_signals_neither_stops_the_batch_nor_hides_a_failure(batches):
