@@ -55,7 +55,9 @@ def by_id(known: Sequence[KnownJob | KnownBatch], given: str) -> KnownJob | Know
         raise SettingsError("the ID is empty; take one from gpu-share status")
     found = [each for each in known if each.id.startswith(given.strip().lower())]
     if not found:
-        raise SettingsError(f"no job's ID begins with {given[:64]!r}; see gpu-share status")
+        is_label = any(each.label == given for each in known)
+        cure = "that is a label, so write --label before it" if is_label else "see gpu-share status"
+        raise SettingsError(f"no job's ID begins with {given[:64]!r}; {cure}")
     if found[1:]:
         some = first_few([each.id for each in found])
         raise SettingsError(f"{len(found)} IDs begin with {given!r} ({some}); write more of one")

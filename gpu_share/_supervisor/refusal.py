@@ -5,7 +5,7 @@ from typing import Any
 
 from gpu_share import _caps, _devices, _process, _refusal
 from gpu_share._history.record import storable
-from gpu_share._page import Bound, Limits, Page, members
+from gpu_share._page import Bound, Limits, Page, members, programs
 from gpu_share._page.limits import BOUNDS, MISTAKE, Rule, read_limit
 from gpu_share._sizes import mib
 from gpu_share._supervisor.outcome import Refused
@@ -20,10 +20,12 @@ def last(page: Page) -> Refused | None:
     shared = [limits.job_limit] if others and limits.job_limit else []
     own = limits.bounds([_process.override_key(limits.about.label)])
     source = _source(cap, [*shared, *own, *_bounds(limits.rules)])
-    unknown = "a limit set inside the job" + (" or around it" if limits.within else "")
+    unknown = "a limit inside the job" + (" or around it" if limits.within else "")
     # The job as a whole may have more than the process that was refused.
     is_whole = not others and (not limits.job_limit or _source(cap, [limits.job_limit]))
     what = f"{'the job' if is_whole else 'a process'} {_refusal.asking(asked, held, others)}"
+    if source in {rule.source for rule in limits.rules if not rule.program}:
+        source = f"{source}{_misspelt_override(page)}"
     return Refused(cap, source or unknown, f"{what}, and {'their' if others else 'its'} cap is {mib(cap)}")
 
 
@@ -50,6 +52,19 @@ def overriding_cap(limits: Limits, highest: int | None) -> dict[str, Any]:
     overrides = [] if limits.job_limit else _bounds(rule for rule in limits.rules if rule.program)
     source = highest and overrides and _source(highest, overrides)
     return {"cap": highest, "cap_source": storable(source)} if source else {}
+
+
+def _misspelt_override(page: Page) -> str:
+    """A remark if a refused program has no override, but one has nearly its name. Empty otherwise."""
+    import difflib
+
+    overridden = page.limits.capped_programs
+    for use in programs.read(page.descriptor, len(members.read(page.descriptor))):
+        if use.refusals and use.lineage and set(use.lineage).isdisjoint(overridden):
+            key = use.lineage[0]
+            if near := difflib.get_close_matches(key, overridden, n=1, cutoff=0.85):
+                return f"; no override is for {key}, but one is for {near[0]}, which may be misspelt"
+    return ""
 
 
 def _bounds(rules: Iterable[Rule]) -> list[Bound]:

@@ -9,7 +9,7 @@ def test_retrying_stops_at_a_limit_that_the_batch_does_not_raise(batches):
     (at.folder / "job.sh").write_text(f"export GPU_SHARE_MEMORY_LIMIT=1GiB\n{holding(1500)}")
     (job,) = at.jobs(["sh job.sh"], "--memory", "2GiB", "--retry-oom")
     assert job["attempts"] == 2
-    assert "a limit set inside the job; it is not run again" in job["reason"]
+    assert "a limit inside the job; it is not run again" in job["reason"]
 
 
 def test_reserve_timeout_and_priority_reach_a_batchs_jobs(batches):

@@ -128,3 +128,9 @@ def test_an_id_must_name_one_job_of_our_own():
             choosing.by_id(known, given)
     with pytest.raises(GpuShareError, match="only its owner"):
         choosing.by_id(known, "abcdef012345679")
+
+
+def test_a_label_in_place_of_an_id_is_pointed_to_its_option():
+    record = LedgerRecord(1, {}, True, uid=os.geteuid(), label="night.txt")
+    with pytest.raises(SettingsError, match="write --label before it"):
+        choosing.by_id(jobs.gather([Entry("abcdef0123456781.job", record, 0)], []), "night.txt")

@@ -11,6 +11,13 @@ from support.ledger.site import eventually
 SHOW = "import gpu_share; print(gpu_share.limit() >> 20)"
 
 
+def test_a_dry_run_gives_the_learned_cap_and_request(clerk):
+    clerk.command("run", "--memory", "auto", "take", "1000")
+    (clerk.gpu.folder / "list").write_text("take 1000\n")
+    said = clerk.command("batch", "list", "--memory", "auto", "--dry-run").stdout
+    assert said.endswith("learned from 1 run, which needed 1,000 MiB; its request is 1088MiB\n")
+
+
 def test_the_first_run_gets_the_room_and_the_next_what_was_learned(clerk):
     clerk.gpu.set_others(1000)
     first, second = (clerk.command("run", "--memory", "auto", "take", "1000").stderr for _ in range(2))

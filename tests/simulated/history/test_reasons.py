@@ -124,6 +124,16 @@ def test_the_history_tells_a_programs_cap_from_its_jobs(clerk):
     assert caps == "    each program's cap: take 1,024 MiB"
 
 
+@pytest.mark.parametrize(("key", "is_named"), [("TAKES", True), ("TAKE", False), ("OTHER", False)])
+def test_a_refusal_names_an_override_that_nearly_matches_the_program(clerk, key, is_named):
+    env = {"GPU_SHARE_MEMORY_LIMIT": "1GiB", f"GPU_SHARE_MEMORY_LIMIT__{key}": "2GiB"}
+    done = clerk.command("run", "sh", "-c", "take 3000; exit", env=env, check=False)
+    (job,) = clerk.jobs()
+    assert job["outcome"] == "refused"
+    hint = f"no override is for TAKE, but one is for {key}"
+    assert (hint in done.stderr, hint in job["reason"]) == (is_named, is_named)
+
+
 def test_a_shell_script_is_labelled_by_its_name(clerk):
     (clerk.gpu.folder / "workflow.sh").write_text("true")
     clerk.command("run", "--memory", "1GiB", "sh", "-e", "./workflow.sh", "books/atlas")
