@@ -86,7 +86,10 @@ class _Test:
         size, source = self._budget.temporary_limit or (0, "")
         if holdings.refusals() <= self._refusals_before or gpu_share.limit() != size:
             return None
-        return f"The cap of {mib(size)} from {source} refused this test memory. If that is why it failed, raise it."
+        return (
+            f"The cap of {mib(size)} from {source} refused this test memory. "
+            "If that is why the test failed, raise the cap."
+        )
 
     def end(self) -> None:
         with self._marked, self._own:
@@ -203,7 +206,7 @@ class Capping:
             made.outcome = "failed"
         if made.failed and call.when == "setup" and self._fault:
             made.sections.append(("gpu-share", self._fault))
-        if made.failed and call.excinfo and (notes := self._notes_on(call.excinfo.value)):
+        if made.failed and call.excinfo and (notes := self._notes_on(call.excinfo)):
             made.sections.append(("gpu-share", notes))
         return made
 
@@ -214,9 +217,9 @@ class Capping:
         if self._meter:
             self._meter.stop()
 
-    def _notes_on(self, error: BaseException) -> str | None:
-        """A framework's adapter has named the cap in the error already. Plain CUDA has not."""
-        if "gpu-share:" in str(error):
+    def _notes_on(self, error: pytest.ExceptionInfo[BaseException]) -> str | None:
+        """What to add to the report of a failure. The cap is named only if the error does not name it already."""
+        if "gpu-share:" in error.exconly():  # str() would raise for an exception with a broken __str__
             return "\n".join(self._notes)
         return self._test.refusal() if self._test else None
 

@@ -260,3 +260,17 @@ def test_the_report_of_a_failure_names_the_marker_that_refused_it_memory(simulat
     assert set(result.outcomes.values()) == {"failed"}
     assert result.output.count("refused this test memory") == 1
     assert "The cap of 1,024 MiB from @pytest.mark.gpu_memory('1GiB') refused this test" in result.output
+
+
+def test_an_exception_that_cannot_be_printed_fails_only_its_own_test(simulate, tmp_path):
+    code = """
+        class Unprintable(Exception):
+            def __str__(self): raise ValueError
+
+        @pytest.mark.gpu_memory("1GiB")
+        def test_raises(): raise Unprintable
+
+        def test_after(): pass
+    """
+    result = Project(tmp_path, simulate(), test_it=code).run()
+    assert result.outcomes == {"test_raises": "failed", "test_after": "passed"}
