@@ -9,8 +9,8 @@ from gpu_share import _caps, _devices, _settings
 from gpu_share._batch.joblist import ListedJob
 from gpu_share._batch.plans import JobPlan, Planner
 from gpu_share._errors import SettingsError
+from gpu_share._job import learned
 from gpu_share._masking import mask
-from gpu_share._sizes import LEARNED
 
 
 class Forecast(NamedTuple):
@@ -58,8 +58,8 @@ def _reason(job: ListedJob, plan: JobPlan) -> str:
         for field in ("job_limit", *limits, "memory_request")
         if getattr(plan.settings, field)
     }
-    if LEARNED in reasons.get("memory_request", ""):
-        reasons["memory_request"] = f"its request is {plan.settings.memory_request}"
+    if request := learned.describe_request(plan.settings):
+        reasons["memory_request"] = request
     for field in [field for field in reasons if job.sets(field) or (field == "job_limit" and job.memory)]:
         reasons[field] = f"the line's {reasons[field]}"
     return "; ".join(reasons.values()) or f"no limit is set for {job.program or 'it'}"

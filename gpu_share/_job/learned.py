@@ -54,9 +54,16 @@ def resolved(spec: JobSpec, room: MostRoom | None, *, is_rerun_if_refused: bool 
 def sources(settings: Settings) -> list[str]:
     """For each of the job's own limits that was `auto`: its figure, where that came from, and the request."""
     found = [bound.source for bound in _caps.bounds(settings).values() if LEARNED in bound.source]
-    if found and settings.memory_request and LEARNED in _settings.source(settings, "memory_request"):
-        found[-1] += f"; its request is {settings.memory_request}"
+    if found and (request := describe_request(settings)):
+        found[-1] += f"; {request}"
     return found
+
+
+def describe_request(settings: Settings) -> str | None:
+    """The words for the job's request, if `auto` has chosen one."""
+    if settings.memory_request and LEARNED in _settings.source(settings, "memory_request"):
+        return f"its request is {settings.memory_request}"
+    return None
 
 
 def _learn(steps: Steps | None, field: str, job: NextJob) -> Learned | None:

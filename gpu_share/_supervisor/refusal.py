@@ -24,7 +24,7 @@ def last(page: Page) -> Refused | None:
     # The job as a whole may have more than the process that was refused.
     is_whole = not others and (not limits.job_limit or _source(cap, [limits.job_limit]))
     what = f"{'the job' if is_whole else 'a process'} {_refusal.asking(asked, held, others)}"
-    if source in {rule.source for rule in limits.rules if not rule.program}:
+    if limits.capped_programs and source in {rule.source for rule in limits.rules if not rule.program}:
         source = f"{source}{_misspelt_override(page)}"
     return Refused(cap, source or unknown, f"{what}, and {'their' if others else 'its'} cap is {mib(cap)}")
 
