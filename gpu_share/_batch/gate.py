@@ -1,6 +1,7 @@
-"""Keeping a job's shell from its line until the supervisor has been told of the job.
+"""Making a job's shell wait until the supervisor knows of the job.
 
-If the batch were killed in between, nothing would stop that job, and `--resume` would run it beside itself.
+Without this, a batch that is killed just after it starts a shell leaves a job that nothing will stop.
+`--resume` would then run the same line a second time, while the first is still running.
 """
 
 import contextlib
@@ -10,14 +11,14 @@ from collections.abc import Iterator, Sequence
 
 @contextlib.contextmanager
 def closed(shell_command: Sequence[str]) -> Iterator[tuple[list[str], int]]:
-    """Give a command that waits for the end of the block, and the descriptor that it must inherit.
+    """Yield a command that waits until the `with` block has ended, and the descriptor that it must inherit.
 
     The script is the last argument. If the block fails or this process dies, the shell exits without running it.
     """
     *shell, script = shell_command
     gate, opener = os.pipe()
     try:
-        # It is opened by its path, since dash can name no descriptor above 9.
+        # The shell opens the pipe by its path, since dash cannot redirect from a descriptor above 9.
         yield [*shell, f"read _gate </dev/fd/{gate} || exit; {script}"], gate
         os.write(opener, b"\n")
     finally:

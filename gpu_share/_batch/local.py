@@ -221,7 +221,7 @@ class LocalExecutor:
             self._supervisor = self._supervisor or SupervisorLink()
             with gate.closed(StepReport(attempt.log).command(attempt.job)) as (argv, descriptor):
                 batch = self._supervisor, attempt.log
-                process = job.spawn(argv, folder=self._folder, batch=batch, passes=[descriptor])
+                process = job.spawn(argv, folder=self._folder, batch=batch, pass_fds=[descriptor])
         except OSError as error:
             raise GpuShareError(f"cannot start the job on line {attempt.job.line}: {error}") from None
         self._running[attempt] = job

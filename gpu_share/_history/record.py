@@ -22,7 +22,7 @@ OUTCOMES = (
 )
 #: How the source of a cap ends if it was changed while the job ran.
 BY_SET = " (from gpu-share set)"
-#: What a shell means by these exit statuses. It reports a signal as 128 plus Linux's number for it.
+#: What a shell means by these exit statuses. If a signal ends a command, the status is 128 plus the signal's number.
 STATUS_MEANINGS = {
     126: "a command was not executable",
     127: "a command was not found",

@@ -113,19 +113,19 @@ class Job:
         stdout: IO[Any] | None = None,
         folder: str | None = None,
         batch: tuple[SupervisorLink, Path] | None = None,
-        passes: Sequence[int] = (),
+        pass_fds: Sequence[int] = (),
     ) -> "subprocess.Popen[bytes]":
         """Start the first process. Raises OSError, and NotEnforcedError for a RAM limit that cannot be held.
 
         In the `foreground` it has our terminal, descriptors and signals, and we adopt its orphans. Otherwise it has
-        no stdin, and gets the descriptors in `passes`.
+        no stdin, and inherits the descriptors in `pass_fds`.
         A job of a `batch` is given the batch's supervisor and a log file, and leads a session of its own.
         """
         environ, held = self.environment, self.reservation.descriptors if self.reservation else ()
         options: dict[str, Any] = {
             "stdin": subprocess.DEVNULL,
             "stderr": stdout,
-            "pass_fds": (*held, *passes),
+            "pass_fds": (*held, *pass_fds),
         }
         self._record, signals = recording.begin(self._spec, self._cards, self.page, self._queued), None
         with contextlib.ExitStack() as stack:
